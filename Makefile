@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+export PATH := $(CURDIR)/$(BIN):$(PATH)
+
+.PHONY: setup setup-all demo lint test test-vllm test-all lock
+
+setup: .venv/.installed
+
+# The project has no optional extras yet, so there is nothing to add.
+setup-all: setup
+
+.venv/.installed: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo 'Python 3.11 or newer is needed: try make PYTHON=python3.11' >&2; exit 1; }
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+demo: setup
+	$(BIN)/dflash-deploy demo
+
+lint: setup
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/ansible-lint
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not vllm and not sglang'
+
+# Real engines take both cores, so these run one at a time.
+test-vllm: setup
+	$(BIN)/pytest -m 'vllm and not sglang'
+
+test-all: test test-vllm
+	$(BIN)/pytest -m sglang
+
+lock:
+	uv pip compile --quiet --upgrade --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+		--output-file constraints.txt pyproject.toml

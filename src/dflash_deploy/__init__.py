@@ -1,0 +1,1 @@
+"""The dflash-deploy command line."""
