@@ -1,0 +1,1 @@
+"""Errors, files and other groundwork. Everything in module_utils uses the standard library alone."""

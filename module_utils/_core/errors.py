@@ -1,0 +1,16 @@
+"""The one exception that is meant for the operator's eyes."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+
+
+class DeployError(Exception):
+    """A failure whose message names the cause and the fix. It is shown without a traceback."""
+
+
+def did_you_mean(name: str, known: Iterable[str]) -> str:
+    """Return a sentence, with its leading space, that suggests the nearest name; or nothing."""
+    nearest = difflib.get_close_matches(name, list(known), n=1)
+    return f" Did you mean {nearest[0]}?" if nearest else ""

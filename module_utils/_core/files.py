@@ -1,0 +1,109 @@
+"""Writing files so that a crash leaves the old version or the new one, and reading them back."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .errors import DeployError
+
+FORMAT = 1
+PUBLIC = 0o644
+PRIVATE = 0o600
+
+Json = dict[str, Any]
+
+
+def make_folder(path: Path) -> None:
+    """Create a folder and its missing parents, open to the server's user whatever the umask."""
+    if path.is_dir():
+        return
+    make_folder(path.parent)
+    path.mkdir(exist_ok=True)
+    path.chmod(0o755)
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_atomically(path: Path, content: bytes, mode: int = PUBLIC) -> bool:
+    """Give the file this content, and say whether that changed it."""
+    if path.is_file() and path.read_bytes() == content:
+        return False
+    make_folder(path.parent)
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fchmod(descriptor, mode)
+            os.fsync(descriptor)
+        os.replace(draft, path)
+    except BaseException:
+        Path(draft).unlink(missing_ok=True)
+        raise
+    sync(path.parent)
+    return True
+
+
+def write_record(path: Path, record: Json, mode: int = PRIVATE) -> bool:
+    text = json.dumps({"format": FORMAT, **record}, indent=2)
+    return write_atomically(path, f"{text}\n".encode(), mode)
+
+
+def damaged(path: Path, reason: object) -> DeployError:
+    return DeployError(
+        f"{path} is damaged ({reason}), and was left as it is. Restore it from a backup, "
+        "or move it away to start afresh from the server that is running."
+    )
+
+
+def read_record(path: Path) -> Json | None:
+    """Read what write_record wrote, or return None where there is no such file."""
+    try:
+        record = json.loads(path.read_bytes())
+    except FileNotFoundError:
+        return None
+    except ValueError as error:
+        raise damaged(path, error) from error
+    if not isinstance(record, dict) or type(record.get("format")) is not int:
+        raise damaged(path, "it has no format number")
+    if record["format"] > FORMAT:
+        raise DeployError(
+            f"{path} has format {record['format']}, and this dflash-deploy reads only up to {FORMAT}. "
+            "It was left as it is. Upgrade dflash-deploy."
+        )
+    del record["format"]
+    return record
+
+
+def short_digest(value: object) -> str:
+    """Name a JSON value by its content."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def stamp(path: Path) -> list[int]:
+    """Return figures that change whenever the file's content may have."""
+    status = path.stat()
+    return [status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+
+
+@contextlib.contextmanager
+def waiting_turn(lock: Path) -> Iterator[None]:
+    """Wait for an exclusive lock, which the kernel frees if its holder dies."""
+    make_folder(lock.parent)
+    with open(os.open(lock, os.O_RDWR | os.O_CREAT, PRIVATE)) as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield

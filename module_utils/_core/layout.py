@@ -1,0 +1,58 @@
+"""Where things live under dflash_root."""
+
+from __future__ import annotations
+
+import os
+import pwd
+from dataclasses import dataclass
+from pathlib import Path
+
+from .memo import Memo
+
+
+@dataclass(frozen=True)
+class Layout:
+    root: Path
+
+    @classmethod
+    def at(cls, root: str | None) -> Layout:
+        if root:
+            return cls(Path(os.path.abspath(os.path.expanduser(root))))
+        if os.geteuid() == 0:
+            return cls(Path("/opt/dflash"))
+        return cls(Path(os.environ.get("HOME") or pwd.getpwuid(os.geteuid()).pw_dir) / ".local/share/dflash")
+
+    @property
+    def agent(self) -> Path:
+        return self.root / "agent.pyz"
+
+    @property
+    def blobs(self) -> Path:
+        return self.root / "blobs"
+
+    @property
+    def drafters(self) -> Path:
+        return self.root / "drafters"
+
+    @property
+    def incoming(self) -> Path:
+        return self.root / "incoming"
+
+    @property
+    def instances(self) -> Path:
+        return self.root / "instances"
+
+    @property
+    def models(self) -> Path:
+        return self.root / "models"
+
+    @property
+    def runtimes(self) -> Path:
+        return self.root / "runtimes"
+
+    @property
+    def tools(self) -> Path:
+        return self.root / "tools"
+
+    def memo(self, read_only: bool = False) -> Memo:
+        return Memo(self.root / "memo", read_only)

@@ -1,0 +1,1 @@
+"""Rebuilding a DFlash drafter's config.json."""

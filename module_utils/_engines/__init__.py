@@ -1,0 +1,1 @@
+"""What we know of SGLang and vLLM: their options, their HTTP interface and their logs."""

@@ -1,0 +1,1 @@
+"""Releases, and the one operation that makes another of them current."""

@@ -1,0 +1,1 @@
+"""The vLLM installation that a release runs."""

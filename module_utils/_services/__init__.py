@@ -1,0 +1,1 @@
+"""The ways in which a release is started, stopped and watched."""

@@ -1,0 +1,1 @@
+"""Model files: finding them, reading their headers and storing them by content."""
