@@ -1,0 +1,1 @@
+"""A stand-in for SGLang, found through PYTHONPATH."""

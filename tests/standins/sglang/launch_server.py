@@ -1,0 +1,68 @@
+"""`python -m sglang.launch_server`. Like the real one, it answers to any model name."""
+
+import argparse
+import time
+
+from standin import lifecycle
+from standin.engine import Engine, prometheus
+
+VERSION = "1.0.1"
+
+
+class Sglang(Engine):
+    owner = "sglang"
+    worker_title = "sglang::scheduler"
+    ready_line = "The server is fired up and ready to roll!"
+
+    def __init__(self, options):
+        options.served_model_name = options.served_model_name or options.model_path
+        super().__init__(
+            host=options.host,
+            port=options.port,
+            names=[options.served_model_name],
+            root=options.served_model_name,
+            keys=[options.api_key] if options.api_key else [],
+            context=options.context_length,
+            gpu_count=options.tp_size,
+        )
+        self.options = options
+
+    def load(self):
+        print(f"[{time.strftime('%F %T')}] Loading {self.options.model_path} on {self.gpu_count} device(s)")
+
+    def guards(self, path):
+        return not path.startswith(("/health", "/metrics"))
+
+    def get(self, path):
+        if path in ("/server_info", "/get_server_info"):
+            key = self.options.api_key and "<redacted>"
+            return 200, {**vars(self.options), "api_key": key, "status": "ready", "version": VERSION}
+        if path == "/v1/loads":
+            return 200, {"loads": [{"dp_rank": 0, "num_running_reqs": 0, "num_waiting_reqs": 0}]}
+        if path == "/metrics" and self.options.enable_metrics:
+            figures = {
+                "sglang:num_running_reqs": 0,
+                "sglang:num_queue_reqs": 0,
+                "sglang:generation_tokens_total": self.generated_tokens,
+            }
+            return 200, prometheus(figures, model_name=self.names[0])
+        return super().get(path)
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="sglang.launch_server", allow_abbrev=False)
+    parser.add_argument("--model-path", "--model", required=True)
+    parser.add_argument("--host", default="127.0.0.1")
+    parser.add_argument("--port", type=int, default=30000)
+    parser.add_argument("--served-model-name")
+    parser.add_argument("--api-key")
+    parser.add_argument("--context-length", type=int)
+    parser.add_argument("--tp-size", "--tp", "--tensor-parallel-size", type=int, default=1)
+    parser.add_argument("--dtype", default="auto")
+    parser.add_argument("--enable-metrics", action="store_true")
+    options, _ = parser.parse_known_args()
+    lifecycle.run(Sglang(options))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,49 @@
+"""Pretended speculation, and the figures that vLLM reports about it."""
+
+import json
+import math
+from pathlib import Path
+
+from . import faults
+
+ACCEPTED_PER_DRAFT = 3
+
+
+class Drafter:
+    def __init__(self, speculative_config):
+        self.folder = Path(speculative_config["model"])
+        self.width = speculative_config["num_speculative_tokens"]
+        self.drafts = self.accepted = 0
+
+    def load(self):
+        """Return the target's layers as vLLM logs them: each tap plus one."""
+        if not (self.folder / "config.json").is_file():
+            faults.crash(f"ValueError: Invalid repository ID or local directory specified: '{self.folder}'")
+        if not any(path.is_file() for path in self.folder.glob("*.safetensors")):
+            faults.crash(f"RuntimeError: Cannot find any model weights with `{self.folder}`")
+        config = json.loads((self.folder / "config.json").read_text())
+        return tuple(tap + 1 for tap in config.get("dflash_config", {}).get("target_layer_ids", []))
+
+    def speculate(self, prompt, tokens):
+        """Count one request, and return its own figures."""
+        useless = "unseen" in prompt or faults.active("accept-nothing")
+        hits = 0 if useless else min(ACCEPTED_PER_DRAFT, self.width)
+        steps = math.ceil((tokens - 1) / (hits + 1))  # The first token comes without a draft.
+        self.drafts += steps
+        self.accepted += steps * hits
+        return {
+            "mean_acceptance_length": 1.0 + hits if steps else 1.0,
+            "draft_acceptance_rate": hits / self.width if steps else 0.0,
+            "acceptance_histogram": [steps if count == hits else 0 for count in range(self.width + 1)],
+            "num_spec_steps": steps,
+            "num_accepted_draft_tokens": steps * hits,
+            "num_draft_tokens": steps * self.width,
+            "num_spec_tokens": self.width,
+        }
+
+    def counters(self):
+        return {
+            "vllm:spec_decode_num_drafts_total": self.drafts,
+            "vllm:spec_decode_num_draft_tokens_total": self.drafts * self.width,
+            "vllm:spec_decode_num_accepted_tokens_total": self.accepted,
+        }

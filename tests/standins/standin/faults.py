@@ -1,0 +1,38 @@
+"""Ways to misbehave, chosen by STANDIN_FAULT: one name, or several with commas between."""
+
+import os
+import sys
+
+KNOWN = {
+    "accept-nothing": "every draft is rejected",
+    "die-on-first-request": "healthy until asked to generate, then exits with status 0",
+    "exit-at-start": "exits with status 1, and the root cause is far from the end of the log",
+    "hang-at-start": "takes its memory and never listens",
+    "ignore-sigterm": "only SIGKILL ends the server or its worker",
+    "leave-child": "the worker is detached, ignores SIGTERM and outlives the server",
+    "no-vram": "serves without taking GPU memory",
+}
+ROOT_CAUSE = "AssertionError: Tried to load weights of size [576, 2304] to a parameter of size [576, 1728]"
+
+
+def active(fault):
+    chosen = set(os.environ.get("STANDIN_FAULT", "").split(",")) - {""}
+    if chosen - set(KNOWN):
+        sys.exit(f"STANDIN_FAULT takes only: {', '.join(KNOWN)}")
+    return fault in chosen
+
+
+def crash(cause):
+    """Fail as an engine does: the worker tells the cause, then the server buries it under its own trace."""
+    worker = f"(EngineCore pid={os.getpid()}) ERROR [core.py:1] "
+    lines = [worker + line for line in _traceback(cause)]
+    lines += _traceback("RuntimeError: Engine core initialization failed. See root cause above.")
+    sys.exit("\n".join(lines))
+
+
+def _traceback(last_line):
+    yield "Traceback (most recent call last):"
+    for depth in range(1, 31):
+        yield f'  File "engine/start.py", line {depth}, in step_{depth}'
+        yield f"    return step_{depth + 1}()"
+    yield last_line

@@ -1,0 +1,31 @@
+"""An engine's life: start a worker, serve until it dies or a signal comes, and clean up."""
+
+import signal
+import sys
+import threading
+
+from . import faults, web, worker
+
+
+def run(engine):
+    sys.stdout.reconfigure(line_buffering=True)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN if faults.active("ignore-sigterm") else _leave)
+    if faults.active("exit-at-start"):
+        faults.crash(faults.ROOT_CAUSE)
+    engine.load()
+    engine.worker = worker.start(engine.worker_title, engine.gpu_count)
+    try:
+        if not faults.active("hang-at-start"):
+            server = web.listen(engine)
+            print(engine.ready_line)
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+        engine.worker.wait()
+    finally:
+        if not faults.active("leave-child"):
+            engine.worker.kill()
+            engine.worker.wait()
+        print("INFO:     Shutting down")
+
+
+def _leave(_signal, _frame):
+    sys.exit(0)

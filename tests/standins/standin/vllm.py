@@ -1,0 +1,97 @@
+"""`vllm --version` and `vllm serve`. STANDIN_VERSION says which release to play."""
+
+import argparse
+import json
+import os
+
+from . import faults, lifecycle
+from .drafter import Drafter
+from .engine import Engine, prometheus, refusal
+
+VERSION = os.environ.get("STANDIN_VERSION", "0.35.0")
+RELEASE = tuple(int(part) for part in VERSION.split(".")[:2])
+PER_REQUEST = "--per-request-spec-decode-metrics"
+
+
+class Vllm(Engine):
+    owner = "vllm"
+    worker_title = "VLLM::EngineCore"
+    ready_line = "INFO:     Application startup complete."
+
+    def __init__(self, options):
+        super().__init__(
+            host=options.host,
+            port=options.port,
+            names=options.served_model_name or [options.model],
+            root=options.model,
+            keys=options.api_key or [key for key in [os.environ.get("VLLM_API_KEY")] if key],
+            context=options.max_model_len,
+            gpu_count=options.tensor_parallel_size,
+        )
+        self.drafter = options.speculative_config and Drafter(options.speculative_config)
+        self.per_request = options.per_request not in (None, "none")
+
+    def load(self):
+        log(f"vLLM version {VERSION}, model {self.root}")
+        if not os.path.isdir(self.root):
+            faults.crash(f"ValueError: Invalid repository ID or local directory specified: '{self.root}'")
+        if self.per_request and not self.drafter:
+            faults.crash(f"ValueError: {PER_REQUEST} needs --speculative-config")
+        if self.drafter:
+            log("Loading drafter model...")
+            source = (
+                "Eagle3 auxiliary layers from" if RELEASE > (0, 32) else "auxiliary layers from speculative"
+            )
+            log(f"Using {source} config: {self.drafter.load()}")
+        log(f"Starting vLLM server on http://{self.host}:{self.port}")
+
+    def guards(self, path):
+        return path.startswith("/v1")
+
+    def get(self, path):
+        if path == "/version":
+            return 200, {"version": VERSION}
+        if path == "/metrics":
+            with self.lock:
+                return 200, prometheus(self._figures(), engine=0, model_name=self.names[0])
+        return super().get(path)
+
+    def post(self, path, request):
+        if request.get("model") not in (None, *self.names):
+            return refusal(404, f"The model `{request['model']}` does not exist.")
+        return super().post(path, request)
+
+    def extras(self, prompt, tokens):
+        figures = self.drafter and self.drafter.speculate(prompt, tokens)
+        return {"metrics": {"speculative_decoding": figures} if self.per_request else None}
+
+    def _figures(self):
+        return {
+            "vllm:num_requests_running": 0,
+            "vllm:num_requests_waiting": 0,
+            "vllm:generation_tokens_total": self.generated_tokens,
+            **(self.drafter.counters() if self.drafter else {}),
+        }
+
+
+def log(message):
+    print(f"(APIServer pid={os.getpid()}) INFO {message}")
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="vllm", allow_abbrev=False)
+    parser.add_argument("--version", action="version", version=VERSION)
+    parser.add_argument("command", choices=["serve"])
+    parser.add_argument("model")
+    parser.add_argument("--host", default="0.0.0.0")
+    parser.add_argument("--port", type=int, default=8000)
+    parser.add_argument("--served-model-name", nargs="+")
+    parser.add_argument("--api-key", nargs="+")
+    parser.add_argument("--max-model-len", type=int)
+    parser.add_argument("--tensor-parallel-size", "-tp", type=int, default=1)
+    parser.add_argument("--speculative-config", type=json.loads)
+    parser.add_argument(PER_REQUEST, dest="per_request", choices=["none", "summary", "detailed"])
+    options, _ = parser.parse_known_args()
+    if options.per_request and RELEASE < (0, 32):
+        parser.error(f"unrecognized arguments: {PER_REQUEST} {options.per_request}")
+    lifecycle.run(Vllm(options))

@@ -1,0 +1,122 @@
+"""Throwaway Debian hosts with real sshd and systemd, through tests/lab/lab."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+SCRIPT = Path(__file__).resolve().parents[1] / "lab/lab"
+TOOLS = ("debootstrap", "findmnt", "flock", "ip", "nsenter", "rsync", "ssh", "ssh-keygen", "unshare")
+
+
+def why_unavailable():
+    """Return a reason to skip, or None where hosts can boot."""
+    if os.geteuid() != 0:
+        return "lab hosts need root"
+    if missing := [tool for tool in TOOLS if not shutil.which(tool)]:
+        return f"lab hosts need {', '.join(missing)}"
+    if not _output("findmnt", "--types", "cgroup2", "--options", "rw"):
+        return "lab hosts need a writable cgroup2 mount"
+    if not _output("unshare", "--net", "--mount", "--pid", "--fork", "echo", "yes"):
+        return "lab hosts need the right to create namespaces"
+    if _cache() is None:
+        return "lab hosts need ~/.cache or the temp folder to be outside overlayfs"
+    return None
+
+
+class Lab:
+    """Hosts h1, h2, ... on a network of their own. As a context manager it takes them down at the end."""
+
+    def __init__(self):
+        cache = _cache()
+        cache.mkdir(mode=0o700, parents=True, exist_ok=True)
+        # Short, because ssh's control sockets live below it.
+        self.folder = cache / os.urandom(4).hex()
+        self.key = self.folder / "key"
+        self.known_hosts = self.folder / "known_hosts"
+        self.ssh_config = self.folder / "ssh_config"
+        self.hosts = []
+        self._variables = {"LAB_CACHE": str(cache), "LAB_DIR": str(self.folder)}
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.down()
+
+    def up(self, count, shares=()):
+        """Boot the hosts. Each share appears on them read-only, at the same path."""
+        self._lab("build")
+        try:
+            self._lab("up", str(count), *(word for share in shares for word in ("--share", share)))
+        except BaseException:
+            self.down()
+            raise
+        self.hosts = [f"h{number}" for number in range(1, count + 1)]
+        return self
+
+    def address(self, host):
+        return f"10.77.0.{host.removeprefix('h')}"
+
+    def connection(self, host, user="deploy"):
+        """Return a host's inventory variables. The user deploy has sudo without a password."""
+        return {
+            "ansible_host": self.address(host),
+            "ansible_user": user,
+            "ansible_ssh_common_args": f"-F {self.ssh_config}",
+            "ansible_python_interpreter": "/usr/bin/python3",
+        }
+
+    def run(self, argv, env=None, *, check=False, **options):
+        """Run a command on the controller's side of the network, with `env` added to this environment."""
+        return self._lab("run", *argv, env=env, check=check, **options)
+
+    def ssh(self, host, command, *, input=None, check=True):
+        """Run a shell command as root, or as another user with `user@host`."""
+        return self._lab("ssh", host, command, input=input, check=check)
+
+    def reboot(self, host):
+        """Cut the power and boot again from the same disk."""
+        self._lab("reboot", host)
+
+    def cut(self, host):
+        """Drop all of the host's packets."""
+        self._lab("cut", host)
+
+    def mend(self, host):
+        self._lab("mend", host)
+
+    def down(self):
+        """Delete the hosts, and end whatever `run` left behind."""
+        self._lab("down")
+        shutil.rmtree(self.folder)
+
+    def _lab(self, *arguments, env=None, input=None, check=True, **options):
+        result = subprocess.run(
+            [SCRIPT, *arguments],
+            env={**os.environ, **(env or {}), **self._variables},
+            input=input or "",
+            capture_output=True,
+            text=True,
+            **options,
+        )
+        if check and result.returncode:
+            raise RuntimeError(f"lab {arguments} exited {result.returncode}:\n{result.stdout}{result.stderr}")
+        return result
+
+
+def _cache():
+    """Choose where the hosts' disks go. They are overlays, which cannot be written on another overlay."""
+    for cache in (
+        Path.home() / ".cache/dflash-deploy/lab",
+        Path(tempfile.gettempdir()) / "dflash-deploy-lab",
+    ):
+        existing = next(path for path in (cache, *cache.parents) if path.exists())
+        if _output("stat", "--file-system", "--format=%T", existing) != "overlayfs":
+            return cache
+    return None
+
+
+def _output(*argv):
+    return subprocess.run(argv, capture_output=True, text=True).stdout.strip()
