@@ -14,6 +14,7 @@ WORDS = ("This", "answer", "comes", "from", "a", "stand-in.")
 
 class Engine:
     owner = worker_title = ready_line = worker = None
+    shortens_answers = False  # Or else it refuses a request whose answer may not fit.
 
     def __init__(self, *, host, port, names, root, keys, context, gpu_count):
         self.host, self.port, self.keys = host, port, keys
@@ -59,8 +60,10 @@ class Engine:
         chat = path == "/v1/chat/completions"
         prompt = " ".join(turn["content"] for turn in request["messages"]) if chat else request["prompt"]
         read, tokens = len(prompt.split()), request.get("max_tokens") or DEFAULT_MAX_TOKENS
-        if read + tokens > self.context:
+        room = self.context - read
+        if room < (1 if self.shortens_answers else tokens):
             return refusal(400, f"This model's maximum context length is {self.context} tokens.")
+        tokens = min(tokens, room)
         with self.lock:
             self.generated_tokens += tokens
             extras = self.extras(prompt, tokens)

@@ -17,6 +17,7 @@ class Vllm(Engine):
     owner = "vllm"
     worker_title = "VLLM::EngineCore"
     ready_line = "INFO:     Application startup complete."
+    shortens_answers = True
 
     def __init__(self, options):
         super().__init__(
