@@ -38,10 +38,13 @@ def sync(path: Path) -> None:
         os.close(descriptor)
 
 
-def write_atomically(path: Path, content: bytes, mode: int = PUBLIC) -> bool:
-    """Give the file this content, and say whether that changed it."""
-    if path.is_file() and path.read_bytes() == content:
-        return False
+def holds(path: Path, content: bytes) -> bool:
+    return path.is_file() and path.read_bytes() == content
+
+
+def write_atomically(path: Path, content: bytes, mode: int = PUBLIC) -> None:
+    if holds(path, content):
+        return
     make_folder(path.parent)
     descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
@@ -55,19 +58,15 @@ def write_atomically(path: Path, content: bytes, mode: int = PUBLIC) -> bool:
         Path(draft).unlink(missing_ok=True)
         raise
     sync(path.parent)
-    return True
 
 
-def write_record(path: Path, record: Json, mode: int = PRIVATE) -> bool:
+def write_record(path: Path, record: Json, mode: int = PRIVATE) -> None:
     text = json.dumps({"format": FORMAT, **record}, indent=2)
-    return write_atomically(path, f"{text}\n".encode(), mode)
+    write_atomically(path, f"{text}\n".encode(), mode)
 
 
 def damaged(path: Path, reason: object) -> DeployError:
-    return DeployError(
-        f"{path} is damaged ({reason}), and was left as it is. Restore it from a backup, "
-        "or move it away to start afresh from the server that is running."
-    )
+    return DeployError(f"{path} is damaged ({reason}). It was left as it is: mend it, or restore a backup.")
 
 
 def read_record(path: Path) -> Json | None:

@@ -9,6 +9,8 @@ from pathlib import Path
 
 from .memo import Memo
 
+SYSTEM_ROOT = Path("/opt/dflash")
+
 
 @dataclass(frozen=True)
 class Layout:
@@ -19,7 +21,7 @@ class Layout:
         if root:
             return cls(Path(os.path.abspath(os.path.expanduser(root))))
         if os.geteuid() == 0:
-            return cls(Path("/opt/dflash"))
+            return cls(SYSTEM_ROOT)
         return cls(Path(os.environ.get("HOME") or pwd.getpwuid(os.geteuid()).pw_dir) / ".local/share/dflash")
 
     @property

@@ -77,6 +77,4 @@ class ManagedRuntime:
             cpu_build.install(installer, self.folder)
         else:
             # The server's user cannot write bytecode here, and would compile it again in every outage.
-            installer.uv(
-                "pip", "install", "--python", self.python, "--compile-bytecode", f"vllm=={self.version}"
-            )
+            installer.uv("pip", "install", "--python", self.python, "--compile-bytecode", f"vllm=={self.version}")

@@ -1,0 +1,3 @@
+---
+- name: Move gpu_hosts to vLLM with DFlash
+  ansible.builtin.import_playbook: playbooks/deploy.yml

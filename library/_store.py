@@ -1,0 +1,43 @@
+from __future__ import annotations
+
+import shutil
+
+from ..module_utils._core.errors import DeployError
+from ..module_utils._core.files import Json, short_digest
+from ..module_utils._core.layout import Layout
+from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._weights.store import Store, link_files
+
+DOCUMENTATION = """
+module: _store
+short_description: Admit the files that have arrived, and say which are missing
+description:
+  - Internal to M(dflash.deploy.weights).
+"""
+
+
+ARGUMENTS = {
+    "checksums": {"type": "dict", "required": True},
+    "sizes": {"type": "dict", "required": True},
+    "sender_uid": {"type": "int"},
+    "needs_rsync": {"type": "bool"},
+}
+
+
+def store_files(module: Module) -> Json:
+    layout = Layout.at(module.settings.root)
+    checksums, sizes, sender = (module.params[name] for name in ("checksums", "sizes", "sender_uid"))
+    store, folder = Store(layout), layout.models / short_digest(checksums)
+    if sender is not None:
+        if module.params["needs_rsync"] and not shutil.which("rsync"):
+            raise DeployError("rsync is not installed on the host. Install it: the package is called rsync.")
+        store.admit(sizes, sender)
+        store.check_room(sizes, sender)
+        store.open_inbox(sender)
+    result = {"folder": str(folder), "missing": store.missing(sizes), "inbox": str(store.inbox(sender))}
+    links = {name: str(layout.blobs / checksum) for name, checksum in checksums.items()}
+    return {**result, "changed": bool(result["missing"]) or link_files(folder, links, module.check_mode)}
+
+
+if __name__ == "__main__":
+    run_module({**SETTINGS_ARGUMENT, **ARGUMENTS}, store_files)

@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+from ..module_utils._core.files import Json
+from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._releases.operations import deploy
+
+DOCUMENTATION = """
+module: cutover
+short_description: Make a recorded release current
+description:
+  - Stops the old server, waits for its VRAM, starts the release and verifies it.
+  - On any failure, restores the old server, checks that it answers, and fails with the cause.
+options:
+  settings:
+    description: The checked settings, as M(dflash.deploy.settings) returns them.
+    type: dict
+    required: true
+  release:
+    description: The release's id.
+    type: str
+    required: true
+"""
+
+EXAMPLES = """
+- name: Make a recorded release current
+  dflash.deploy.cutover:
+    settings: "{{ __dflash }}"
+    release: "{{ recorded.id }}"
+"""
+
+RETURN = """
+result:
+  description: A word or two on what happened.
+  type: str
+replaced:
+  description: What served before.
+  type: str
+serving:
+  description: What serves now.
+  type: str
+outage_seconds:
+  description: From asking the old server to stop until a server was healthy again.
+  type: float
+acceptance_length:
+  description: 1 + accepted tokens / drafts, over the probes.
+  type: float
+vram_mib:
+  description: The GPU memory that the new server took.
+  type: int
+"""
+
+
+def switch(module: Module) -> Json:
+    return deploy(module.settings, module.params["release"], module.check_mode)
+
+
+if __name__ == "__main__":
+    run_module({**SETTINGS_ARGUMENT, "release": {"type": "str", "required": True}}, switch)

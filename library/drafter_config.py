@@ -1,0 +1,49 @@
+# The work is done by the action plugin of the same name.
+
+DOCUMENTATION = """
+module: drafter_config
+short_description: Rebuild a drafter's config
+description:
+  - Takes each field from the best evidence, prints the guesses, and refuses a drafter that does not fit the target.
+options:
+  settings:
+    description: The checked settings, as M(dflash.deploy.settings) returns them.
+    type: dict
+    required: true
+  tensors:
+    description: The tensors, as M(dflash.deploy.safetensors_info) returns them.
+    type: dict
+    required: true
+  drafter:
+    description: The drafter, as M(dflash.deploy.weights) returns it.
+    type: dict
+    required: true
+  target:
+    description: The target, likewise.
+    type: dict
+    required: true
+"""
+
+EXAMPLES = """
+- name: Rebuild a drafter's config
+  dflash.deploy.drafter_config:
+    settings: "{{ __dflash }}"
+    tensors: "{{ header.tensors }}"
+    drafter: "{{ drafter.model }}"
+    target: "{{ target.model }}"
+"""
+
+RETURN = """
+config:
+  description: The values for C(config.json).
+  type: dict
+guessed:
+  description: The fields that are guesses.
+  type: list
+id:
+  description: A digest of the weights and the config.
+  type: str
+speculative_tokens:
+  description: How many tokens the drafter proposes at a time.
+  type: int
+"""

@@ -1,0 +1,51 @@
+from __future__ import annotations
+
+from ..module_utils._core.files import Json
+from ..module_utils._core.layout import Layout
+from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._weights.store import link_files
+
+DOCUMENTATION = """
+module: drafter_folder
+short_description: Link a drafter's weights into a folder of their own
+description:
+  - vLLM loads every weight file in a drafter's folder, so the operator's own folder is never used.
+options:
+  settings:
+    description: The checked settings, as M(dflash.deploy.settings) returns them.
+    type: dict
+    required: true
+  id:
+    description: The folder's name.
+    type: str
+    required: true
+  files:
+    description: The path of each file, by the name that its link gets.
+    type: dict
+    required: true
+"""
+
+EXAMPLES = """
+- name: Link a drafter's weights into a folder of their own
+  dflash.deploy.drafter_folder:
+    settings: "{{ __dflash }}"
+    id: "{{ rebuilt.id }}"
+    files: "{{ drafter.model.files }}"
+"""
+
+RETURN = """
+path:
+  description: The folder.
+  type: str
+"""
+
+ARGUMENTS = {"id": {"type": "str", "required": True}, "files": {"type": "dict", "required": True}}
+
+
+def link(module: Module) -> Json:
+    folder = Layout.at(module.settings.root).drafters / module.params["id"]
+    return {"changed": link_files(folder, module.params["files"], module.check_mode), "path": str(folder)}
+
+
+if __name__ == "__main__":
+    run_module({**SETTINGS_ARGUMENT, **ARGUMENTS}, link)

@@ -1,0 +1,35 @@
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from ..module_utils._core.files import Json
+from ..module_utils._core.module import Module, run_module
+from ..module_utils._host.gpus import read_gpus
+
+DOCUMENTATION = """
+module: gpu_facts
+short_description: Gather facts about NVIDIA GPUs
+description:
+  - Runs C(nvidia-smi -q -x) from C(PATH), and sets the fact C(nvidia_gpus).
+"""
+
+EXAMPLES = """
+- name: Gather facts about NVIDIA GPUs
+  dflash.deploy.gpu_facts:
+"""
+
+RETURN = """
+ansible_facts:
+  description: >-
+    C(nvidia_gpus), a list with each card's C(index), C(uuid), C(name), C(total_mib), C(used_mib), C(mig) and
+    C(processes). A figure is null where C(nvidia-smi) gives none.
+  type: dict
+"""
+
+
+def gather(module: Module) -> Json:
+    return {"ansible_facts": {"nvidia_gpus": [asdict(gpu) for gpu in read_gpus()]}}
+
+
+if __name__ == "__main__":
+    run_module({}, gather)

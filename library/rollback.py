@@ -1,0 +1,33 @@
+from __future__ import annotations
+
+from ..module_utils._core.files import Json
+from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._releases.operations import roll_back
+
+DOCUMENTATION = """
+module: rollback
+short_description: Return to the previous release
+description:
+  - Makes the release before the current one current again, and verifies it.
+  - Changes nothing where the last deploy did not commit, or where the host is on its original server.
+  - Returns what M(dflash.deploy.cutover) does.
+options:
+  settings:
+    description: The checked settings, as M(dflash.deploy.settings) returns them.
+    type: dict
+    required: true
+"""
+
+EXAMPLES = """
+- name: Return to the previous release
+  dflash.deploy.rollback:
+    settings: "{{ __dflash }}"
+"""
+
+
+def switch(module: Module) -> Json:
+    return roll_back(module.settings, module.check_mode)
+
+
+if __name__ == "__main__":
+    run_module(SETTINGS_ARGUMENT, switch)

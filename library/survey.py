@@ -1,0 +1,62 @@
+from __future__ import annotations
+
+from ..module_utils._core.files import Json
+from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._releases.instance import Instance
+from ..module_utils._releases.operations import settle
+from ..module_utils._releases.release import describe
+from ..module_utils._releases.survey import survey
+from ..module_utils._services.choose import choose_manager
+
+DOCUMENTATION = """
+module: survey
+short_description: Find the server to replace
+description:
+  - Finds the running SGLang or vLLM, and refuses one that could not be started again.
+  - First finishes undoing any cutover that was cut short.
+options:
+  settings:
+    description: The checked settings, as M(dflash.deploy.settings) returns them.
+    type: dict
+    required: true
+"""
+
+EXAMPLES = """
+- name: Find the server to replace
+  dflash.deploy.survey:
+    settings: "{{ __dflash }}"
+"""
+
+RETURN = """
+server:
+  description: What a deploy would replace.
+  type: str
+dropped:
+  description: The old server's flags that vLLM will not get, each with the reason.
+  type: dict
+service_manager:
+  description: What will run the new server.
+  type: str
+"""
+
+
+def find(module: Module) -> Json:
+    settings = module.settings
+    instance = Instance.of(settings)
+    if restored := settle(instance, module.check_mode):
+        module.warn(restored)
+    if settings.stops_after == "cutover" and not module.check_mode:
+        instance.mark_deploy(finished=False)
+    found = survey(instance, settings)
+    for flag, reason in found.dropped.items():
+        module.warn(f"The old server's {flag} is not carried over: {reason}.")
+    return {
+        "changed": bool(restored),
+        "server": describe(found.old),
+        "dropped": found.dropped,
+        "service_manager": choose_manager(settings.service_manager),
+    }
+
+
+if __name__ == "__main__":
+    run_module(SETTINGS_ARGUMENT, find)

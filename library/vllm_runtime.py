@@ -1,0 +1,58 @@
+from __future__ import annotations
+
+from ..module_utils._core.files import Json
+from ..module_utils._core.layout import Layout
+from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._runtime import cpu_build
+from ..module_utils._runtime.existing import find_command, interpreter_of
+from ..module_utils._runtime.managed import ManagedRuntime
+
+DOCUMENTATION = """
+module: vllm_runtime
+short_description: Provide a vLLM
+description:
+  - Installs the pinned vLLM into an environment of its own, unless C(dflash_vllm_command) names one.
+options:
+  settings:
+    description: The checked settings, as M(dflash.deploy.settings) returns them.
+    type: dict
+    required: true
+"""
+
+EXAMPLES = """
+- name: Provide a vLLM
+  dflash.deploy.vllm_runtime:
+    settings: "{{ __dflash }}"
+"""
+
+RETURN = """
+command:
+  description: The path of C(vllm).
+  type: str
+python:
+  description: Its environment's interpreter, where that is known and present.
+  type: str
+version:
+  description: The pinned version, unless the command is your own.
+  type: str
+"""
+
+
+def provide(module: Module) -> Json:
+    settings = module.settings
+    if settings.vllm_command:
+        command = find_command(settings.vllm_command)
+        return {"command": str(command), "python": interpreter_of(command), "version": None}
+    runtime = ManagedRuntime.pinned(Layout.at(settings.root), settings.device, settings.vllm_version)
+    runtime.check_host()
+    if settings.device == "cpu":
+        module.warn(cpu_build.NOTICE)
+    changed = not runtime.installed
+    if changed and not module.check_mode:
+        runtime.install()
+    python = str(runtime.python) if runtime.installed else None
+    return {"changed": changed, "command": str(runtime.command), "python": python, "version": runtime.version}
+
+
+if __name__ == "__main__":
+    run_module(SETTINGS_ARGUMENT, provide)

@@ -1,0 +1,41 @@
+# The work is done by the action plugin of the same name.
+
+DOCUMENTATION = """
+module: weights
+short_description: Put a model on the host
+description:
+  - Uses a model in place where the host has it. Otherwise sends it from the controller with rsync, resuming an earlier
+    attempt, and verifies its SHA-256 on the host. A hub id is downloaded on the controller first.
+options:
+  settings:
+    description: The checked settings, as M(dflash.deploy.settings) returns them.
+    type: dict
+    required: true
+  kind:
+    description: Which of the two models.
+    type: str
+    required: true
+    choices: [drafter, target]
+"""
+
+EXAMPLES = """
+- name: Put a model on the host
+  dflash.deploy.weights:
+    settings: "{{ __dflash }}"
+    kind: drafter
+"""
+
+RETURN = """
+model:
+  description: Its C(path) on the host, its size in C(mib), and what its JSON files say.
+  type: dict
+on_host:
+  description: False in check mode, where it has yet to be sent.
+  type: bool
+header:
+  description: A drafter's header as read on the controller, where it lies there.
+  type: dict
+deferred:
+  description: True in check mode, where it has yet to be downloaded.
+  type: bool
+"""

@@ -1,0 +1,53 @@
+from __future__ import annotations
+
+from typing import Any
+
+from ansible import context
+from ansible.errors import AnsibleError
+from ansible.plugins.lookup import LookupBase
+
+from ..module_utils._core.files import Json
+
+DOCUMENTATION = """
+name: rollout
+short_description: The hosts and batch sizes of a play
+description:
+  - A play that matches no host is skipped, tasks and all, and the run exits 0.
+    The play's own keywords are the only place where that can be refused.
+options:
+  _terms:
+    description:
+      - C(hosts) gives the group's name, and fails if the inventory and C(--limit) leave it empty.
+      - C(serial) gives the checked C(dflash_serial) of the first chosen host.
+    choices: [hosts, serial]
+    required: true
+"""
+
+EXAMPLES = """
+- name: Switch in batches
+  hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
+  serial: "{{ lookup('dflash.deploy.rollout', 'serial') }}"
+"""
+
+RETURN = """
+_raw:
+  description: The keyword's value.
+"""
+
+_GROUP = "gpu_hosts"
+
+
+class LookupModule(LookupBase):
+    def run(self, terms: list[str], variables: Json, **options: Any) -> list[object]:
+        limited = set(variables.get("ansible_play_hosts_all", []))
+        chosen = [host for host in variables.get("groups", {}).get(_GROUP, []) if host in limited]
+        if terms == ["serial"]:
+            settings = (variables.get("hostvars", {}).get(host, {}).get("__dflash") for host in chosen)
+            return [next((each["serial"] for each in settings if each), [1])]
+        only_reading = any(context.CLIARGS.get(flag) for flag in ("syntax", "listtasks", "listtags"))
+        if not chosen and not only_reading:
+            raise AnsibleError(
+                f"No host was chosen. Name an inventory with -i, put the hosts in its group {_GROUP}, "
+                "and check any --limit."
+            )
+        return [_GROUP]

@@ -1,0 +1,49 @@
+"""What every module does around its one call."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from .errors import DeployError
+from .files import Json
+from .settings import Settings
+
+SETTINGS_ARGUMENT = {"settings": {"type": "dict", "required": True}}
+
+
+class Module(AnsibleModule):
+    """A module that keeps its arguments out of syslog and out of its result.
+
+    `no_log` would do that too, but it also blanks every "1" or "true" that a dict of
+    variables happens to hold, wherever that text appears.
+    """
+
+    def log(self, msg: str, log_args: Json | None = None) -> None:
+        pass
+
+    def exit_json(self, **result: Any) -> None:
+        super().exit_json(**result, invocation={})
+
+    def fail_json(self, msg: str, **result: Any) -> None:
+        super().fail_json(msg, **result, invocation={})
+
+    @property
+    def settings(self) -> Settings:
+        return Settings.from_dict(self.params["settings"])
+
+
+def run_module(arguments: Json, work: Callable[[Module], Json]) -> None:
+    module = Module(argument_spec=arguments, supports_check_mode=True)
+    try:
+        result = work(module)
+    except DeployError as error:
+        module.fail_json(str(error))
+    except PermissionError as error:
+        module.fail_json(f"{error}. Set ansible_become: true, or a dflash_root that this user may write to.")
+    except OSError as error:
+        module.fail_json(str(error))
+    else:
+        (module.fail_json if result.pop("failed", False) else module.exit_json)(**result)

@@ -1,0 +1,35 @@
+"""Claims about config fields, each with its source."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from .._core.files import Json
+
+LAYER_IDS = "dflash_config.target_layer_ids"
+MASK_ID = "dflash_config.mask_token_id"
+SLIDING, FULL = "sliding_attention", "full_attention"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    source: str
+    # Values by dotted name, spelt as spelling.canonical does.
+    values: Json
+    guess: bool = False
+
+
+@dataclass(frozen=True)
+class Field:
+    value: Any
+    source: str
+    guess: bool
+
+
+def weigh(strongest_first: list[Evidence]) -> dict[str, Field]:
+    return {
+        name: Field(value, evidence.source, evidence.guess)
+        for evidence in reversed(strongest_first)
+        for name, value in evidence.values.items()
+    }

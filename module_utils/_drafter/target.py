@@ -1,0 +1,70 @@
+"""What a target's config says about the drafters that can serve it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from .._core.errors import DeployError
+from .._core.files import Json
+from .geometry import Geometry
+
+_NESTED = ("text_config", "llm_config", "language_config")
+_REQUIRED = ("hidden_size", "num_hidden_layers", "vocab_size")
+
+
+@dataclass(frozen=True)
+class TargetModel:
+    name: str
+    # The language model's settings, with those of a multimodal wrapper beneath them.
+    config: Json
+    mask_token_id: int | None
+
+    @classmethod
+    def from_facts(cls, facts: Json) -> TargetModel:
+        config = dict(facts["config"])
+        if "dflash_config" in config or "speculators_config" in config:
+            raise DeployError(f"The target {facts['name']} is itself a drafter. Name the model that it drafts for.")
+        for key in _NESTED:
+            config.update(config[key] if isinstance(config.get(key), dict) else {})
+        for key in _REQUIRED:
+            if type(config.get(key)) is not int or config[key] < 1:
+                raise DeployError(f"The config.json of {facts['name']} gives no {key}. Name a language model.")
+        return cls(facts["name"], config, facts["mask_token_id"])
+
+    @property
+    def hidden_size(self) -> int:
+        return int(self.config["hidden_size"])
+
+    @property
+    def layers(self) -> int:
+        return int(self.config["num_hidden_layers"])
+
+    @property
+    def vocab_size(self) -> int:
+        return int(self.config["vocab_size"])
+
+    @property
+    def rope(self) -> Json:
+        """Return the rotary settings in one dict: those of the full-attention layers, where there are two."""
+        given = self.config.get("rope_parameters") or self.config.get("rope_scaling")
+        rope: Json = given if isinstance(given, dict) else {}
+        return {"rope_theta": self.config.get("rope_theta"), **rope.get("full_attention", rope)}
+
+    def layers_read_by(self, drafter: Geometry) -> int:
+        """Return how many of our layers the drafter reads. Refuse one that was made for another model."""
+        count, remainder = divmod(drafter.context_width, self.hidden_size)
+        hidden, vocabulary = drafter.fields["hidden_size"], drafter.fields.get("vocab_size", self.vocab_size)
+        has_own_ends = drafter.own_embeddings and "draft_vocab_size" in drafter.fields
+        if remainder or (hidden != self.hidden_size and not has_own_ends):
+            raise self.mismatch(f"its hidden size is {hidden}, and the target's is {self.hidden_size}")
+        if vocabulary != self.vocab_size:
+            raise self.mismatch(f"its vocabulary has {vocabulary} tokens, and the target's {self.vocab_size}")
+        if count > self.layers:
+            raise self.mismatch(f"it reads {count} layers, and the target has only {self.layers}")
+        return count
+
+    def mismatch(self, reason: str) -> DeployError:
+        return DeployError(
+            f"The drafter was made for another target than {self.name}: {reason}. "
+            "Get the drafter that was trained for this model."
+        )

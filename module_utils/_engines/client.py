@@ -1,0 +1,96 @@
+"""Talking to a server as its clients do, from the host itself and never through a proxy."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import re
+import ssl
+from collections import defaultdict
+from dataclasses import dataclass
+
+from .._core.errors import DeployError
+from .._core.files import Json
+
+_LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_HEALTH_TIMEOUT = 30
+_COMPLETION_TIMEOUT = 600
+_SAMPLE = re.compile(r"^([\w:]+)(?:\{.*\})? (\S+)", re.MULTILINE)
+
+
+class RequestError(DeployError):
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    listen: str
+    port: int
+    model: str
+    api_key: str | None = None
+    tls: bool = False
+
+    def __str__(self) -> str:
+        return f"[{self.listen}]:{self.port}" if ":" in self.listen else f"{self.listen}:{self.port}"
+
+    def healthy(self) -> bool:
+        try:
+            self._request("/health", timeout=_HEALTH_TIMEOUT)
+        except RequestError:
+            return False
+        return True
+
+    def chat(self, prompt: str, max_tokens: int) -> Json:
+        # Drafters are trained mostly on answers, and a good one scores poorly on a model's thinking.
+        extra = {"chat_template_kwargs": {"enable_thinking": False}}
+        messages = [{"role": "user", "content": prompt}]
+        return self._generate("/v1/chat/completions", {"messages": messages, "max_tokens": max_tokens, **extra})
+
+    def complete(self, prompt: str, max_tokens: int) -> Json:
+        return self._generate("/v1/completions", {"prompt": prompt, "max_tokens": max_tokens})
+
+    def metrics(self) -> dict[str, float]:
+        """Return each Prometheus metric, summed over its labels."""
+        totals: dict[str, float] = defaultdict(float)
+        for name, value in _SAMPLE.findall(self._request("/metrics", timeout=_HEALTH_TIMEOUT)):
+            totals[name] += float(value)
+        return dict(totals)
+
+    def _generate(self, path: str, request: Json) -> Json:
+        text = self._request(path, _COMPLETION_TIMEOUT, {"model": self.model, "temperature": 0, **request})
+        try:
+            reply: Json = json.loads(text)
+            if reply["choices"] and reply["usage"]["completion_tokens"] > 0:
+                return reply
+        except (ValueError, LookupError, TypeError):
+            pass
+        raise RequestError(f"{path} answered without generating a token: {text[:300]}")
+
+    def _request(self, path: str, timeout: float, body: Json | None = None) -> str:
+        headers = {"Content-Type": "application/json"}
+        if self.api_key:
+            headers["Authorization"] = f"Bearer {self.api_key}"
+        connection = self._connect(timeout)
+        try:
+            connection.request("POST" if body else "GET", path, json.dumps(body) if body else None, headers)
+            response = connection.getresponse()
+            text = response.read().decode(errors="replace")
+        except (OSError, http.client.HTTPException) as error:
+            raise RequestError(f"{path} on {self} gave no answer ({error}).") from error
+        finally:
+            connection.close()
+        if response.status != http.client.OK:
+            raise RequestError(f"{path} answered {response.status}: {text[:300]}", response.status)
+        return text
+
+    def _connect(self, timeout: float) -> http.client.HTTPConnection:
+        host = _LOOPBACK_FOR.get(self.listen, self.listen)
+        if not self.tls:
+            return http.client.HTTPConnection(host, self.port, timeout=timeout)
+        # The certificate names the public address, and this connection never leaves the host.
+        context = ssl.create_default_context()
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+        return http.client.HTTPSConnection(host, self.port, timeout=timeout, context=context)

@@ -1,0 +1,56 @@
+"""Telling a server's command line from any other, and reading its settings as vLLM options."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from . import sglang, vllm
+from .options import parse_options, read_options_file
+from .translation import Translation
+
+ENGINE_NAMES = {"sglang": "SGLang", "vllm": "vLLM"}
+_ENTRY_POINTS = {
+    ("sglang.launch_server",): "sglang",
+    ("sglang.cli.main", "serve"): "sglang",
+    ("sglang", "serve"): "sglang",
+    ("vllm.entrypoints.openai.api_server",): "vllm",
+    ("vllm.entrypoints.cli.main", "serve"): "vllm",
+    ("vllm", "serve"): "vllm",
+}
+
+
+@dataclass(frozen=True)
+class ServerCommand:
+    engine: str
+    arguments: list[str]
+
+    def translate(self, cwd: Path) -> Translation:
+        positional, options = parse_options(self.arguments)
+        options = [("model", model) for model in positional[:1]] + options
+        if config := dict(options).get("config"):
+            # The later of two values wins, and the command line outranks the file.
+            options = read_options_file(cwd / str(config)) + [pair for pair in options if pair[0] != "config"]
+        translate = sglang.translate if self.engine == "sglang" else vllm.carry_over
+        return translate(options).with_paths_from(cwd)
+
+
+def recognise(argv: Sequence[str]) -> ServerCommand | None:
+    """Only the interpreter counts: sudo, tmux and the like merely have the command among their arguments."""
+    if not argv or not re.fullmatch(r"python[\d.]*t?", os.path.basename(argv[0])):
+        return None
+    rest = list(argv[1:])
+    while rest and rest[0].startswith("-") and not rest[0].startswith("-c"):
+        flag = rest.pop(0)
+        if flag in ("-W", "-X"):
+            del rest[:1]
+        elif flag.startswith("-m") and flag != "-m":
+            rest.insert(0, flag[2:])
+    words = (os.path.basename(rest[0]), *rest[1:]) if rest else ()
+    for entry_point, engine in _ENTRY_POINTS.items():
+        if words[: len(entry_point)] == entry_point:
+            return ServerCommand(engine, list(words[len(entry_point) :]))
+    return None

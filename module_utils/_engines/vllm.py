@@ -1,0 +1,98 @@
+"""vLLM's options."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from .._core.errors import DeployError
+from .._core.files import Json
+from .client import Endpoint
+from .options import option_name
+from .translation import Translation
+
+PER_REQUEST_METRICS = "per-request-spec-decode-metrics"
+_PER_REQUEST_METRICS_SINCE = (0, 32)
+_DEFAULTS = {"host": "0.0.0.0", "port": "8000"}
+_SHORT_NAMES = {
+    "ac": "attention-config",
+    "cc": "compilation-config",
+    "dp": "data-parallel-size",
+    "ep": "enable-expert-parallel",
+    "n": "nnodes",
+    "pp": "pipeline-parallel-size",
+    "q": "quantization",
+    "sc": "speculative-config",
+    "tp": "tensor-parallel-size",
+}
+
+
+def full_name(flag: str) -> str:
+    if level := re.fullmatch(r"-?O(\d)", flag):
+        return f"optimization-level={level[1]}"
+    name, dot, key = option_name(flag).partition(".")
+    return _SHORT_NAMES.get(name, name) + dot + key
+
+
+def normalise(vllm_args: Json) -> Json:
+    """Spell the operator's options as we do, so that they replace ours instead of repeating them."""
+    options = {full_name(str(flag)): value for flag, value in vllm_args.items()}
+    speculation: Any = options.get("speculative-config") or {}
+    with contextlib.suppress(TypeError, ValueError):
+        speculation = options["speculative-config"] = json.loads(speculation)
+    if not isinstance(speculation, dict):
+        raise DeployError("speculative-config in dflash_vllm_args must be a dict; it is merged over ours.")
+    # From the command line a switch arrives as text, which vLLM would take for a stray argument.
+    switches = {"true": True, "false": False}
+    return {
+        name: switches.get(value.lower(), value) if isinstance(value, str) else value for name, value in options.items()
+    }
+
+
+def carry_over(given: Iterable[tuple[str, object]]) -> Translation:
+    """Keep all of a running vLLM's options but its own speculation."""
+    options: Json = dict(_DEFAULTS)
+    dropped = {}
+    for name, value in ((full_name(flag), value) for flag, value in given):
+        if name.startswith(("speculative-", "spec-")):
+            dropped[f"--{name}"] = "DFlash replaces it"
+        else:
+            options[name] = value
+    if "model" in options:
+        options.setdefault("served-model-name", options["model"])
+    return Translation(options, dropped)
+
+
+def whole_number(options: Json, name: str, default: int = 1) -> int:
+    value = options.get(name) or default
+    if not str(value).isdigit():
+        raise DeployError(f"vLLM's option {name} must be a whole number, not {value!r}. Fix dflash_vllm_args.")
+    return int(value)
+
+
+def gpus_needed(options: Json) -> int:
+    return math.prod(whole_number(options, f"{kind}-parallel-size") for kind in ("tensor", "pipeline", "data"))
+
+
+def reports_per_request(version: str | None) -> bool:
+    release = re.match(r"(\d+)\.(\d+)", version or "")
+    return release is not None and (int(release[1]), int(release[2])) >= _PER_REQUEST_METRICS_SINCE
+
+
+def _first(value: object) -> str | None:
+    first = value[0] if isinstance(value, list) and value else value
+    return str(first) if first else None
+
+
+def endpoint_of(options: Json) -> Endpoint:
+    return Endpoint(
+        listen=_first(options.get("host")) or "0.0.0.0",
+        port=whole_number(options, "port", 8000),
+        model=_first(options.get("served-model-name")) or str(options.get("model")),
+        api_key=_first(options.get("api-key")),
+        tls=bool(options.get("ssl-certfile")),
+    )

@@ -1,0 +1,134 @@
+"""Processes as /proc shows them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import signal
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .._core.errors import DeployError
+from .._core.waiting import wait_until
+from .accounts import Account
+
+_KILL_TIMEOUT = 60
+
+
+@dataclass(frozen=True)
+class Process:
+    """One process. Its start time tells it from a later one that is given the same id."""
+
+    pid: int
+    started: int
+    parent: int = field(compare=False)
+    session: int = field(compare=False)
+    name: str = field(compare=False)
+
+    @classmethod
+    def find(cls, pid: int) -> Process | None:
+        try:
+            stat = Path(f"/proc/{pid}/stat").read_text(errors="replace")
+        except OSError:
+            return None
+        name, _, rest = stat.partition("(")[2].rpartition(") ")
+        fields = rest.split()
+        # A zombie whose other threads are still exiting holds its port and its GPU memory yet.
+        if fields[0] in "ZX" and int(fields[17]) <= 1:
+            return None
+        return cls(pid, started=int(fields[19]), parent=int(fields[1]), session=int(fields[3]), name=name)
+
+    def __str__(self) -> str:
+        return f"{self.name} (pid {self.pid})"
+
+    @property
+    def folder(self) -> Path:
+        return Path(f"/proc/{self.pid}")
+
+    def alive(self) -> bool:
+        return Process.find(self.pid) == self
+
+    def signal(self, number: int) -> None:
+        if self.alive():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+    def argv(self) -> list[str]:
+        try:
+            return self._strings("cmdline")
+        except OSError:
+            return []
+
+    def environment(self) -> dict[str, str]:
+        return dict(entry.split("=", 1) for entry in self._strings("environ") if "=" in entry[1:])
+
+    def status(self, key: str) -> list[str]:
+        lines = (self.folder / "status").read_text(errors="replace").splitlines()
+        return next((line.split()[1:] for line in lines if line.startswith(f"{key}:")), [])
+
+    def account(self) -> Account:
+        groups = sorted(map(int, self.status("Groups")))
+        return Account(int(self.status("Uid")[1]), int(self.status("Gid")[1]), groups)
+
+    def cgroup(self) -> str:
+        """Return the control group that systemd goes by, under cgroups v1 or v2."""
+        lines = (self.folder / "cgroup").read_text().splitlines()
+        paths = dict(line.split(":", 2)[1:] for line in lines)
+        return paths.get("name=systemd") or paths.get("", "/")
+
+    def ancestors(self) -> list[Process]:
+        parent = Process.find(self.parent)
+        return [parent, *parent.ancestors()] if parent else []
+
+    def _strings(self, name: str) -> list[str]:
+        data = (self.folder / name).read_bytes()
+        return [os.fsdecode(part) for part in data.removesuffix(b"\0").split(b"\0")] if data else []
+
+
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+def all_processes() -> list[Process]:
+    found = (Process.find(int(name)) for name in os.listdir("/proc") if name.isdigit())
+    return [process for process in found if process]
+
+
+def with_descendants(roots: Iterable[Process]) -> set[Process]:
+    everything = all_processes()
+    tree = set(roots).intersection(everything)
+    while True:
+        pids = {process.pid for process in tree}
+        children = {process for process in everything if process.parent in pids} - tree
+        if not children:
+            return tree
+        tree |= children
+
+
+def kill_tree(processes: Iterable[Process]) -> None:
+    tree = set(processes)
+
+    def gone() -> bool:
+        tree.update(with_descendants(tree))
+        living = [process for process in tree if process.alive()]
+        for process in living:
+            process.signal(signal.SIGKILL)
+        return not living
+
+    if not wait_until(gone, _KILL_TIMEOUT, interval=0.02):
+        stuck = ", ".join(str(process) for process in tree if process.alive())
+        raise DeployError(f"{stuck} outlived SIGKILL by {_KILL_TIMEOUT} s. Look for a GPU fault in dmesg.")
+
+
+def end_tree(leader: Process, grace: float, others: Iterable[Process] = ()) -> None:
+    """Ask the leader to stop, then kill whatever is left of its tree: an orphan would keep the GPUs."""
+    tree = with_descendants([leader, *others])
+    leader.signal(signal.SIGTERM)
+
+    def leader_gone() -> bool:
+        tree.update(with_descendants(tree))
+        return not leader.alive()
+
+    wait_until(leader_gone, grace, interval=0.05)
+    kill_tree(tree)

@@ -1,0 +1,115 @@
+"""One named server on a host, and the files that record its releases."""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from .._core.errors import DeployError
+from .._core.files import PRIVATE, Json, damaged, make_folder, read_record, write_record
+from .._core.layout import SYSTEM_ROOT, Layout
+from .._core.settings import Settings
+from .release import Release
+from .state import State
+
+T = TypeVar("T")
+
+
+def _load(path: Path, build: Callable[[Json], T]) -> T | None:
+    record = read_record(path)
+    try:
+        return None if record is None else build(record)
+    except (KeyError, TypeError) as error:
+        raise damaged(path, error) from error
+
+
+@dataclass(frozen=True)
+class Instance:
+    layout: Layout
+    name: str
+
+    @classmethod
+    def of(cls, settings: Settings) -> Instance:
+        instance = cls(Layout.at(settings.root), settings.instance)
+        as_root = cls(Layout(SYSTEM_ROOT), settings.instance)
+        if not settings.root and not instance.folder.exists() and os.path.exists(as_root.folder):
+            raise DeployError(f"This host was deployed as root, in {SYSTEM_ROOT}. Set ansible_become: true.")
+        return instance
+
+    @property
+    def folder(self) -> Path:
+        return self.layout.instances / self.name
+
+    def neighbours(self) -> list[Instance]:
+        names = sorted(path.name for path in self.layout.instances.glob("*") if path.is_dir())
+        return [Instance(self.layout, name) for name in names if name != self.name]
+
+    def state(self) -> State:
+        return _load(self.folder / "state.json", State.from_record) or State()
+
+    def save_state(self, state: State) -> None:
+        write_record(self.folder / "state.json", asdict(state))
+
+    def release_file(self, release_id: str) -> Path:
+        return self.folder / "releases" / f"{release_id}.json"
+
+    def release(self, release_id: str) -> Release:
+        release = _load(self.release_file(release_id), Release.from_record)
+        if release is None:
+            raise damaged(self.folder, f"{self.release_file(release_id)} is missing")
+        return release
+
+    def releases(self) -> list[Release]:
+        return [self.release(path.stem) for path in sorted(self.folder.glob("releases/*.json"))]
+
+    def current(self) -> Release | None:
+        release_id = self.state().current
+        return self.release(release_id) if release_id else None
+
+    def has(self, release: Release) -> bool:
+        return self.release_file(release.id).exists()
+
+    def add(self, release: Release) -> None:
+        if not self.has(release):
+            write_record(self.release_file(release.id), asdict(release))
+
+    def log_file(self, name: str) -> Path:
+        """Engines print their arguments, keys included, so the folder is private."""
+        folder = self.folder / "logs"
+        make_folder(self.folder)
+        folder.mkdir(mode=0o700, exist_ok=True)
+        return folder / f"{name}.log"
+
+    @property
+    def _unfinished_marker(self) -> Path:
+        return self.folder / "unfinished-deploy.json"
+
+    def deploy_is_unfinished(self) -> bool:
+        return self._unfinished_marker.exists()
+
+    def mark_deploy(self, *, finished: bool) -> None:
+        """Keep a mark while a deploy is under way, so that rollback leaves alone a host it never switched."""
+        if finished:
+            self._unfinished_marker.unlink(missing_ok=True)
+        elif self.state().current:
+            write_record(self._unfinished_marker, {})
+
+    @contextlib.contextmanager
+    def locked(self, purpose: str) -> Iterator[None]:
+        """Hold the right to stop and start this instance's servers. The kernel frees it if we die."""
+        make_folder(self.folder)
+        with open(os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, PRIVATE), "r+") as lock:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise DeployError(f"This host is busy with {lock.read()}. Wait for that to end.") from None
+            lock.truncate()
+            lock.write(f"{purpose} (pid {os.getpid()}, since {time.strftime('%Y-%m-%d %H:%M:%S %Z')})")
+            lock.flush()
+            yield

@@ -1,0 +1,73 @@
+"""Deciding which server a deploy replaces. Nothing is changed, and no secret leaves the host."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from .._core.errors import DeployError
+from .._core.settings import Settings
+from .._host.gpus import Gpu, read_gpus, to_uuids
+from .._host.ports import listens
+from .._services.choose import service_for
+from .adopt import adopt
+from .instance import Instance
+from .release import Release
+from .running import RunningServer, running_servers
+
+
+@dataclass(frozen=True)
+class Survey:
+    old: Release | None
+    gpus: list[Gpu]
+    # The old server's flags that vLLM will not get, each with the reason.
+    dropped: dict[str, str] = field(default_factory=dict)
+
+
+def survey(instance: Instance, settings: Settings) -> Survey:
+    gpus = read_gpus() if settings.device == "cuda" else []
+    recorded = instance.current()
+    taken = {release.endpoint.port for each in instance.neighbours() if (release := each.current())}
+    servers = [server for server in running_servers() if server.port not in taken]
+    if recorded and not recorded.adopted:
+        server = _usurper(instance, recorded, servers)
+    else:
+        server = _choose(servers, settings, recorded)
+    if server is None:
+        return Survey(None if recorded and recorded.adopted and settings.replace == "nothing" else recorded, gpus)
+    old = adopt(server, gpus)
+    if settings.replace == "auto" and _is_bystander(old, settings, gpus):
+        return Survey(recorded, gpus)
+    service_for(instance, old).check_startable()
+    return Survey(old, gpus, server.translation.dropped)
+
+
+def _usurper(instance: Instance, recorded: Release, servers: list[RunningServer]) -> RunningServer | None:
+    """Return a server that someone has put on our release's port since, as people do in an incident."""
+    ours, port = service_for(instance, recorded).processes(), recorded.endpoint.port
+    others = [server for server in servers if server.process not in ours and server.port == port]
+    return next((server for server in others if listens([server.process], port)), None)
+
+
+def _choose(servers: list[RunningServer], settings: Settings, recorded: Release | None) -> RunningServer | None:
+    if settings.replace == "nothing":
+        return None
+    named = None if settings.replace == "auto" else int(settings.replace)
+    recorded_port = recorded.endpoint.port if recorded else None
+    for port in [named] if named else filter(None, (settings.port, recorded_port)):
+        matches = [server for server in servers if server.port == port]
+        reachable = [server for server in matches if server.in_our_namespaces] or matches
+        if len(reachable) == 1:
+            return reachable[0]
+    running = ", ".join(map(str, servers)) or "none"
+    if named and (named != recorded_port or any(server.port == named for server in servers)):
+        raise DeployError(f"dflash_replace is {named}, but no single server has that port. Running: {running}.")
+    if not named and len(servers) > 1:
+        raise DeployError(f"Several servers run here: {running}. Set dflash_replace to the port of one of them.")
+    return servers[0] if servers and not named else None
+
+
+def _is_bystander(old: Release, settings: Settings, gpus: list[Gpu]) -> bool:
+    """A server that is in the way neither on the port nor on the GPUs is not ours to stop."""
+    wanted = set(to_uuids(settings.gpus, gpus)) if gpus else set()
+    other_port = settings.port not in (None, old.endpoint.port)
+    return other_port and bool(wanted) and wanted.isdisjoint(old.profile.gpus)

@@ -1,0 +1,57 @@
+"""What a cutover needs from a server, however it is run."""
+
+from __future__ import annotations
+
+import abc
+import os
+import sys
+import time
+
+from .._core.errors import DeployError
+from .._host.processes import Process
+from .._releases.instance import Instance
+from .._releases.release import Release
+
+# SGLang drains with no deadline of its own.
+STOP_GRACE = 30
+
+
+class Service(abc.ABC):
+    def __init__(self, instance: Instance, release: Release) -> None:
+        self.instance = instance
+        self.release = release
+        self._since = time.time()
+
+    @abc.abstractmethod
+    def main_process(self) -> Process | None:
+        """Return the process whose exit means that the server has died."""
+
+    @abc.abstractmethod
+    def processes(self) -> set[Process]:
+        """Return every process of the server."""
+
+    @abc.abstractmethod
+    def start(self, timeout: float) -> Process | None:
+        """Start the server unless it runs, let it start at boot if it should, and return its main process."""
+
+    @abc.abstractmethod
+    def stop(self) -> None:
+        """End every process, and keep the server from coming back at boot. Safe to repeat."""
+
+    @abc.abstractmethod
+    def log(self) -> str:
+        """Return what the server has printed since this object was made."""
+
+    def starts_at_boot_as_recorded(self) -> bool:
+        return True
+
+    def check_startable(self) -> None:
+        launch = self.release.launch
+        for path in (launch.program, launch.cwd):
+            if not os.path.exists(path):
+                raise DeployError(f"{self.release} could not be started: {path} is gone. Put it back first.")
+
+    def launcher(self) -> list[str]:
+        """Return a command that becomes the recorded server. Only paths appear in it."""
+        layout, name = self.instance.layout, self.instance.name
+        return [os.path.realpath(sys.executable), "-I", str(layout.agent), "launch", name, self.release.id]

@@ -1,0 +1,36 @@
+"""Which kind of service runs a release."""
+
+from __future__ import annotations
+
+import os
+
+from .._core.errors import DeployError
+from .._host import systemd
+from .._releases.instance import Instance
+from .._releases.release import Release
+from .adopted_process import AdoptedProcess
+from .adopted_unit import AdoptedUnit
+from .base import Service
+from .own_unit import OwnUnit
+from .supervised import Supervised
+
+_SERVICES: dict[str, type[Service]] = {
+    "systemd": OwnUnit,
+    "supervisord": Supervised,
+    "unit": AdoptedUnit,
+    "process": AdoptedProcess,
+}
+
+
+def service_for(instance: Instance, release: Release) -> Service:
+    return _SERVICES[release.runner](instance, release)
+
+
+def choose_manager(wanted: str) -> str:
+    possible = systemd.is_running() and os.geteuid() == 0
+    if wanted == "systemd" and not possible:
+        raise DeployError(
+            "dflash_service_manager: systemd needs root on a host that runs systemd. "
+            "Set ansible_become: true, or leave dflash_service_manager at auto."
+        )
+    return "systemd" if possible and wanted != "supervisord" else "supervisord"

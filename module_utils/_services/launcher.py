@@ -1,0 +1,40 @@
+"""Becoming a recorded server. Arguments and variables go to execve, so nothing interprets them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import resource
+import signal
+from typing import NoReturn
+
+from .._host.processes import all_processes, kill_tree
+from .._releases.release import Release
+
+
+def _kill_orphans() -> None:
+    """End the workers of a crashed server: supervisord loses them, and they keep the GPUs."""
+    supervisord = os.getppid()
+    if os.getsid(0) == supervisord:
+        spared = (supervisord, os.getpid())
+        kill_tree(each for each in all_processes() if each.session == supervisord and each.pid not in spared)
+
+
+def become_server(release: Release) -> NoReturn:
+    launch = release.launch
+    if release.runner == "supervisord":
+        _kill_orphans()
+    for name, (soft, hard) in launch.limits.items():
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(getattr(resource, name), (soft, hard))
+    os.chdir(launch.cwd)
+    launch.account.assume()
+    os.umask(launch.umask)
+    # Opened as the server's user, who could otherwise point root at any file. On failure our own log serves.
+    for descriptor, path in ((1, launch.stdout), (2, launch.stderr)):
+        if path:
+            with contextlib.suppress(OSError):
+                os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666), descriptor)
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    os.execve(launch.program, launch.argv, launch.env)

@@ -1,0 +1,23 @@
+"""Reading what was appended to a log file."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+_MOST_BYTES = 1 << 20
+
+
+class LogTail:
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._start = path.stat().st_size if path.is_file() else 0
+
+    def read(self) -> str:
+        if not self._path.is_file():
+            return ""
+        with self._path.open("rb") as file:
+            end = file.seek(0, os.SEEK_END)
+            rotated = end < self._start
+            file.seek(max(0 if rotated else self._start, end - _MOST_BYTES))
+            return file.read().decode(errors="replace")

@@ -1,0 +1,78 @@
+"""A release of ours under systemd."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from .._core.files import write_atomically
+from .._host import systemd
+from .._host.processes import Process
+from .base import STOP_GRACE, Service
+
+UNIT_PREFIX = "dflash-vllm-"
+
+_UNIT = """\
+# Written by dflash-deploy, and replaced at every deploy and rollback.
+# The launcher reads the release's command, environment and user from a private record.
+[Unit]
+Description=vLLM with DFlash, release {release}
+Wants=network-online.target
+After=network-online.target remote-fs.target nvidia-persistenced.service
+StartLimitIntervalSec=0
+
+[Service]
+ExecStart={command}
+SyslogIdentifier=vllm
+# vLLM exits with status 0 when its engine dies.
+Restart=always
+RestartSec=2
+KillMode=mixed
+TimeoutStopSec={grace}
+LimitMEMLOCK=infinity
+
+[Install]
+WantedBy=multi-user.target
+"""
+
+
+class OwnUnit(Service):
+    """All of an instance's releases share one unit, whose file names the release that it runs."""
+
+    @property
+    def _name(self) -> str:
+        return f"{UNIT_PREFIX}{self.instance.name}.service"
+
+    @property
+    def _file(self) -> Path:
+        return systemd.UNIT_FOLDER / self._name
+
+    def _installed(self) -> bool:
+        return self._file.is_file() and self.release.id in self._file.read_text()
+
+    def main_process(self) -> Process | None:
+        return systemd.main_process(self._name) if self._installed() else None
+
+    def processes(self) -> set[Process]:
+        return systemd.members(self._name) if self._installed() else set()
+
+    def starts_at_boot_as_recorded(self) -> bool:
+        return systemd.show(self._name, "UnitFileState") == "enabled"
+
+    def start(self, timeout: float) -> Process | None:
+        command = " ".join(map(systemd.quote, self.launcher()))
+        unit = _UNIT.format(release=self.release.id, command=command, grace=STOP_GRACE)
+        write_atomically(self._file, unit.encode())
+        # Enabling also makes systemd read the file again.
+        systemd.systemctl("enable", self._name)
+        return systemd.start(self._name, timeout)
+
+    def stop(self) -> None:
+        if not self._installed():
+            return
+        systemd.stop(self._name, STOP_GRACE)
+        systemd.systemctl("disable", "--no-reload", self._name)
+        self._file.unlink()
+        systemd.systemctl("daemon-reload")
+
+    def log(self) -> str:
+        return systemd.journal(self._name, self._since)

@@ -1,0 +1,112 @@
+"""A release of ours under a supervisord of its own, for hosts without systemd or without root."""
+
+from __future__ import annotations
+
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from .._core.errors import DeployError
+from .._core.files import read_record, write_atomically, write_record
+from .._core.layout import Layout
+from .._core.waiting import wait_until
+from .._host.processes import Process, all_processes, boot_id, end_tree, with_descendants
+from .._releases.instance import Instance
+from .._releases.release import Release
+from .base import STOP_GRACE, Service
+from .log_file import LogTail
+
+# Every path is relative, so that nothing of the operator's passes through supervisord's own expansion.
+# There is no control socket: its path could not be longer than 107 bytes, and signals suffice.
+_CONFIG = """\
+[supervisord]
+nodaemon = true
+silent = true
+logfile = ../../logs/supervisord.log
+logfile_maxbytes = 5MB
+logfile_backups = 1
+pidfile = supervisord.pid
+childlogdir = .
+
+[program:vllm]
+command = /bin/sh start
+; vLLM exits with status 0 when its engine dies.
+autorestart = true
+startsecs = 0
+stopwaitsecs = {grace}
+redirect_stderr = true
+stdout_logfile = ../../logs/{release}.log
+stdout_logfile_maxbytes = 50MB
+stdout_logfile_backups = 3
+"""
+_RUN_SUPERVISORD = "import sys; sys.path.insert(0, sys.argv.pop(1)); from supervisor.supervisord import main; main()"
+
+
+def supervisor_library(layout: Layout) -> Path:
+    return layout.tools / "supervisor"
+
+
+class Supervised(Service):
+    def __init__(self, instance: Instance, release: Release) -> None:
+        super().__init__(instance, release)
+        self._folder = instance.folder / "supervisord" / release.id
+        self._tail = LogTail(instance.folder / "logs" / f"{release.id}.log")
+
+    def _started(self) -> Process | None:
+        """Return the supervisord that we last started in this boot, whether or not it still runs."""
+        record = read_record(self._folder / "started.json")
+        if not record or record["boot"] != boot_id():
+            return None
+        started = Process(record["pid"], record["started"], parent=0, session=record["pid"], name="supervisord")
+        holder = Process.find(started.pid)
+        return started if holder in (None, started) else None
+
+    def main_process(self) -> Process | None:
+        supervisord = self._started()
+        return next((each for each in self.processes() if supervisord and each.parent == supervisord.pid), None)
+
+    def processes(self) -> set[Process]:
+        # supervisord leads a session, and the server's orphans stay in it.
+        supervisord = self._started()
+        return with_descendants(each for each in all_processes() if supervisord and each.session == supervisord.pid)
+
+    def start(self, timeout: float) -> Process | None:
+        if not self.main_process():
+            self.stop()
+            self._start_supervisord()
+        found: list[Process | None] = []
+
+        def spawned() -> bool:
+            found.append(self.main_process())
+            return bool(found[-1]) or not self.processes()
+
+        wait_until(spawned, timeout, interval=0.02)
+        return found[-1]
+
+    def _start_supervisord(self) -> None:
+        config = _CONFIG.format(grace=STOP_GRACE, release=self.release.id)
+        write_atomically(self._folder / "supervisord.conf", config.encode())
+        write_atomically(self._folder / "start", f"exec {shlex.join(self.launcher())}\n".encode())
+        library = supervisor_library(self.instance.layout)
+        with self.instance.log_file(self.release.id).open("ab") as log:
+            pid = subprocess.Popen(
+                [sys.executable, "-IB", "-c", _RUN_SUPERVISORD, library, "--configuration=supervisord.conf"],
+                cwd=self._folder,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            ).pid
+        supervisord = Process.find(pid)
+        if supervisord is None:
+            raise DeployError("supervisord exited at once.")
+        write_record(self._folder / "started.json", {"pid": pid, "started": supervisord.started, "boot": boot_id()})
+
+    def stop(self) -> None:
+        if supervisord := self._started():
+            end_tree(supervisord, STOP_GRACE, self.processes())
+        (self._folder / "started.json").unlink(missing_ok=True)
+
+    def log(self) -> str:
+        return self._tail.read()

@@ -1,0 +1,30 @@
+"""Reading the JSON files that come with a model, as people really save them."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+from .._core.errors import DeployError
+from .._core.files import Json
+from .impostors import what_it_is
+
+MOST_BYTES = 100_000_000
+
+
+def read_document(path: Path) -> Json:
+    """Given bytes, json copes with UTF-16, UTF-32 and a byte-order mark by itself."""
+    try:
+        if path.stat().st_size > MOST_BYTES:
+            raise DeployError(f"{path} is above the limit of {MOST_BYTES:,} bytes. Fetch the real file.")
+        content = path.read_bytes()
+    except OSError as error:
+        raise DeployError(f"{path} cannot be read: {error.strerror}.") from error
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        problem = what_it_is(content[:4096]) or f"is not valid JSON ({error}). Mend it, or fetch it again."
+        raise DeployError(f"{path} {problem}") from error
+    if not isinstance(document, dict):
+        raise DeployError(f"{path} holds no JSON object. Fetch it again.")
+    return document

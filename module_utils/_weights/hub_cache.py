@@ -1,0 +1,38 @@
+"""Finding a hub model in a server's own Hugging Face cache."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
+_FILE_ENDINGS = (".safetensors", ".bin", ".pt", ".gguf", ".json")
+
+
+def looks_like_hub_id(source: str) -> bool:
+    return bool(_HUB_ID.fullmatch(source)) and not source.lower().endswith(_FILE_ENDINGS)
+
+
+def repo_of(path: Path) -> str | None:
+    """Return the hub id of a path inside a cache."""
+    folder = next((part for part in reversed(path.parts) if part.startswith("models--")), None)
+    return folder.removeprefix("models--").replace("--", "/") if folder else None
+
+
+def snapshot_in(repo_folder: Path, revision: str = "main") -> Path | None:
+    reference = repo_folder / "refs" / revision
+    commit = reference.read_text().strip() if reference.is_file() else revision
+    snapshot = repo_folder / "snapshots" / commit
+    return snapshot if snapshot.is_dir() else None
+
+
+def cached_snapshots(repo: str, env: Mapping[str, str], home: str, options: Mapping[str, object]) -> list[Path]:
+    """Look where huggingface_hub would, for a process with this environment and these vLLM options."""
+    cache_home = env.get("XDG_CACHE_HOME") or f"{home}/.cache"
+    cache = env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE")
+    cache = cache or f"{env.get('HF_HOME') or cache_home + '/huggingface'}/hub"
+    caches = [re.sub(r"^~(?=/)", lambda _: home, str(each)) for each in (options.get("download-dir"), cache) if each]
+    revision = str(options.get("revision") or "main")
+    found = (snapshot_in(Path(each) / f"models--{repo.replace('/', '--')}", revision) for each in caches)
+    return [snapshot for snapshot in found if snapshot]

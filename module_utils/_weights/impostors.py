@@ -1,0 +1,28 @@
+"""Recognising what failed downloads and other formats leave in place of a model's file."""
+
+from __future__ import annotations
+
+import re
+
+_GATED = "If the repository is gated, accept its terms and download it again with a token."
+_PICKLE = "is a PyTorch pickle, which can run code and is never loaded. Get the .safetensors version."
+_SIGNATURES = (
+    (rb"\Z", "is empty. Download it again."),
+    (rb"version https://git-lfs", "is a Git LFS pointer, not the file itself. Run `git lfs pull`."),
+    (rb"GGUF", "is a GGUF file, which vLLM cannot use as a drafter. Get the .safetensors version."),
+    (rb"PK\x03\x04|\x80[\x02-\x05]", _PICKLE),
+    (rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd|\xfd7zXZ", "is a compressed archive. Unpack it first."),
+    (rb"\x00{16}", "begins with zeros, as an unfinished download does. Download it again."),
+    (rb"(?is)\s*<(!doctype|html|head|\?xml|!--)", f"is a saved web page, such as a sign-in form. {_GATED}"),
+    (
+        rb"(?is)(?!\s*\{\s*\"(?!error))[\s!-~]{0,200}"
+        rb"(restricted|gated|unauthori[sz]ed|invalid (username|cred)|not found)",
+        f"holds a refusal from the server, not the file. {_GATED}",
+    ),
+)
+
+
+def what_it_is(start: bytes) -> str | None:
+    """Finish the sentence "FILE ..." from the first bytes of a file that could not be read."""
+    start = start.removeprefix(b"\xef\xbb\xbf")
+    return next((meaning for signature, meaning in _SIGNATURES if re.match(signature, start)), None)

@@ -1,0 +1,76 @@
+"""Finding a model that is on the host already, to use it in place."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._core.errors import DeployError
+from .._core.files import Json
+from .._core.memo import Memo
+from .._host.accounts import Account
+from .._releases.release import Release
+from .hub_cache import cached_snapshots, looks_like_hub_id
+from .model import Drafter, Target
+
+
+@dataclass(frozen=True)
+class Wanted:
+    kind: str
+    source: str | None
+    # Set when the operator says that the path is on the host: its spellings, the likeliest first.
+    host_paths: Sequence[str] | None
+    on_controller: bool
+    sha256: str | None
+
+
+def describe(kind: str, path: Path, memo: Memo, sha256: str | None = None) -> Json:
+    """Return what the later steps need to know of a model, wherever it lies."""
+    if kind == "target":
+        target = Target.at(path)
+        return {"path": str(target.path), "mib": target.weights_mib(), **target.facts()}
+    drafter = Drafter.at(path)
+    return {
+        "path": str(drafter.path),
+        "mib": sum(file.stat().st_size for file in drafter.weights) >> 20,
+        "files": {name: str(file) for name, file in drafter.files().items()},
+        "checksums": drafter.checksums(memo, sha256),
+        **drafter.facts(),
+    }
+
+
+def locate(wanted: Wanted, old: Release | None, memo: Memo) -> Json:
+    """Return the model under "model", or under "fetch" the source that the controller must send."""
+    if wanted.host_paths:
+        paths = [Path(os.path.abspath(os.path.expanduser(path))) for path in wanted.host_paths]
+        path = next(filter(os.path.lexists, paths), None)
+        if path:
+            return {"model": describe(wanted.kind, path, memo, wanted.sha256)}
+    served = str(old.profile.options.get("model") or "") if old and wanted.kind == "target" else ""
+    source = wanted.source or served
+    if not source:
+        raise DeployError("No server runs here whose model could be the target. Set dflash_target.")
+    if source.rstrip("/") == served.rstrip("/") and os.path.isabs(source) and os.path.exists(source):
+        return {"model": describe(wanted.kind, Path(source), memo)}
+    if looks_like_hub_id(source) and not wanted.on_controller:
+        for snapshot in _snapshots(source, old, with_options=source == served):
+            # A cache often holds a part of a model, such as its tokenizer alone.
+            with contextlib.suppress(DeployError):
+                return {"model": describe(wanted.kind, snapshot, memo, wanted.sha256)}
+    if wanted.host_paths:
+        raise DeployError(
+            f"The {wanted.kind} {wanted.host_paths[0]} does not exist on the host. "
+            f"Correct dflash_{wanted.kind}, or unset dflash_{wanted.kind}_remote_src."
+        )
+    if not wanted.source and not looks_like_hub_id(source):
+        raise DeployError(f"The running server's model, {source}, is no longer there. Set dflash_target.")
+    return {"fetch": source}
+
+
+def _snapshots(repo: str, old: Release | None, with_options: bool) -> list[Path]:
+    env = old.launch.env if old else dict(os.environ)
+    home = env.get("HOME") or (old.launch.account if old else Account.ours()).home or "/"
+    return cached_snapshots(repo, env, home, old.profile.options if old and with_options else {})

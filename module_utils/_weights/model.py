@@ -1,0 +1,119 @@
+"""A drafter or a target on disk: the files that it needs, and what they say."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._core.errors import DeployError
+from .._core.files import Json
+from .._core.memo import Memo
+from .documents import read_document
+from .hub_cache import repo_of, snapshot_in
+from .shards import safetensors_in, weight_files
+
+# Other formats of the same weights, which can double a repository's size.
+UNWANTED = (
+    *("*.bin", "*.pt", "*.pth", "*.gguf", "*.onnx", "*.h5", "*.msgpack"),
+    *("onnx/*", "original/*", "metal/*", "runs/*"),
+)
+# vLLM reads this in place of the mask token's embedding, with weights_only.
+MASK_EMBEDDING = "mask_embedding.pt"
+
+
+def _enter_cache_folder(path: Path) -> Path:
+    return snapshot_in(path) or path
+
+
+@dataclass(frozen=True)
+class Drafter:
+    path: Path
+    weights: list[Path]
+
+    @classmethod
+    def at(cls, path: Path) -> Drafter:
+        path = _enter_cache_folder(path)
+        return cls(path, weight_files(path))
+
+    def companion(self, name: str) -> Path | None:
+        """Return a file that ships with the weights. In a folder of several models it could be another's."""
+        folder = self.weights[0].parent
+        alone = self.path.is_dir() or set(safetensors_in(folder)) <= set(self.weights)
+        return folder / name if alone and (folder / name).is_file() else None
+
+    def files(self) -> dict[str, Path]:
+        """Name the files as vLLM wants them in a folder of their own, whatever they are called now."""
+        count = len(self.weights)
+        names = [f"model-{number:05}-of-{count:05}.safetensors" for number in range(1, count + 1)]
+        files = dict(zip(names if count > 1 else ["model.safetensors"], self.weights))
+        if mask_embedding := self.companion(MASK_EMBEDDING):
+            files[MASK_EMBEDDING] = mask_embedding
+        return files
+
+    def facts(self) -> Json:
+        config = self.companion("config.json")
+        return {"origin": str(self.path), "config": read_document(config) if config else None}
+
+    def checksums(self, memo: Memo, expected: str | None = None) -> dict[str, str]:
+        checksums = {name: memo.sha256(path) for name, path in self.files().items()}
+        if expected and len(self.weights) > 1:
+            raise DeployError(f"{self.path} has several shards, and dflash_drafter_sha256 is for one file. Unset it.")
+        if expected and expected != checksums["model.safetensors"]:
+            raise DeployError(
+                f"{self.weights[0]} has the SHA-256 checksum {checksums['model.safetensors']}, but "
+                f"dflash_drafter_sha256 is {expected}. Download the file again, or correct the setting."
+            )
+        return checksums
+
+
+@dataclass(frozen=True)
+class Target:
+    path: Path
+
+    @classmethod
+    def at(cls, path: Path) -> Target:
+        if not path.exists():
+            raise DeployError(f"The target {path} does not exist.")
+        folder = _enter_cache_folder(path) if path.is_dir() else path.parent
+        if not (folder / "config.json").is_file():
+            raise DeployError(f"The target {folder} has no config.json. Name the model's own folder.")
+        return cls(folder)
+
+    def weights_mib(self) -> int:
+        """Also proves that no shard is missing. A model that is served from other formats counts as 0."""
+        if not safetensors_in(self.path) and any(self.path.glob("*.bin")):
+            return 0
+        return sum(file.stat().st_size for file in weight_files(self.path)) >> 20
+
+    def files(self) -> dict[str, Path]:
+        unwanted = UNWANTED if safetensors_in(self.path) else UNWANTED[1:]
+        files = {}
+        for folder, subfolders, names in os.walk(self.path):
+            subfolders[:] = [name for name in subfolders if not name.startswith(".")]
+            for path in (Path(folder, name) for name in names if not name.startswith(".")):
+                name = path.relative_to(self.path).as_posix()
+                if path.is_file() and not any(fnmatch.fnmatch(name, pattern) for pattern in unwanted):
+                    files[name] = path
+        return dict(sorted(files.items()))
+
+    def facts(self) -> Json:
+        return {
+            "name": repo_of(self.path) or self.path.name,
+            "config": read_document(self.path / "config.json"),
+            "mask_token_id": self._mask_token_id(),
+        }
+
+    def _mask_token_id(self) -> int | None:
+        """Return the id of the tokenizer's own mask token. It is only a hint, so a bad file is no error."""
+        with contextlib.suppress(DeployError, LookupError, TypeError, ValueError, AttributeError):
+            config = read_document(self.path / "tokenizer_config.json")
+            named = config.get("mask_token")
+            masks = [named["content"] if isinstance(named, dict) else named] if named else ["<|MASK|>", "<mask>"]
+            added = config.get("added_tokens_decoder") or {
+                token["id"]: token for token in read_document(self.path / "tokenizer.json")["added_tokens"]
+            }
+            return next((int(number) for number, token in added.items() if token["content"] in masks), None)
+        return None

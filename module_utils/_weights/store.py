@@ -1,0 +1,92 @@
+"""Files on the host, stored by content. A blob exists only once its checksum has been confirmed here."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+from .._core.errors import DeployError
+from .._core.files import PUBLIC, make_folder, sync
+from .._core.layout import Layout
+from .._core.memo import sha256_of
+
+
+class Store:
+    def __init__(self, layout: Layout) -> None:
+        self._layout = layout
+
+    def missing(self, sizes: Mapping[str, int]) -> list[str]:
+        return [checksum for checksum, size in sizes.items() if _size(self._layout.blobs / checksum) != size]
+
+    def inbox(self, sender_uid: int) -> Path:
+        return self._layout.incoming / str(sender_uid)
+
+    def check_room(self, sizes: Mapping[str, int], sender_uid: int) -> None:
+        inbox = self.inbox(sender_uid)
+        needed = sum(sizes[checksum] - (_size(inbox / checksum) or 0) for checksum in self.missing(sizes))
+        free = shutil.disk_usage(next(path for path in (inbox, *inbox.parents) if path.exists())).free
+        if needed > free:
+            raise DeployError(
+                f"The weights need {needed / 2**30:.1f} GiB under {self._layout.root}, which has "
+                f"{free / 2**30:.1f} GiB free. Make room, or set dflash_root to a larger disk."
+            )
+
+    def open_inbox(self, sender_uid: int) -> None:
+        """Let the ssh user write here, so that rsync needs no sudo, and any become method works."""
+        inbox = self.inbox(sender_uid)
+        make_folder(inbox)
+        if os.geteuid() == 0:
+            os.chown(inbox, sender_uid, -1)
+        inbox.chmod(0o700 if os.geteuid() in (0, sender_uid) else 0o1777)
+
+    def admit(self, sizes: Mapping[str, int], sender_uid: int) -> None:
+        """Make blobs of the files that have arrived whole, and delete those that are corrupt."""
+        for checksum in self.missing(sizes):
+            arrived = self.inbox(sender_uid) / checksum
+            if arrived.is_symlink() or (size := _size(arrived)) is None or size < sizes[checksum]:
+                continue
+            make_folder(self._layout.blobs)
+            unchecked = self._layout.blobs / f".{checksum}"
+            _take(arrived, unchecked)
+            if sha256_of(unchecked) == checksum:
+                sync(unchecked)
+                unchecked.rename(self._layout.blobs / checksum)
+                sync(self._layout.blobs)
+            else:
+                unchecked.unlink()
+
+
+def _size(path: Path) -> int | None:
+    return path.stat().st_size if path.is_file() else None
+
+
+def _take(arrived: Path, destination: Path) -> None:
+    """Put a file out of the sender's reach before it is checked."""
+    if os.geteuid() in (0, arrived.stat().st_uid):
+        shutil.move(arrived, destination)
+    else:
+        shutil.copyfile(arrived, destination)
+        arrived.unlink()
+    descriptor = os.open(destination, os.O_RDONLY | os.O_NOFOLLOW)
+    try:
+        os.fchown(descriptor, os.geteuid(), os.getegid())
+        os.fchmod(descriptor, PUBLIC)
+    finally:
+        os.close(descriptor)
+
+
+def link_files(folder: Path, targets: Mapping[str, str], check_mode: bool) -> bool:
+    """Give a folder these links, and say whether that changed it."""
+    wrong = {
+        folder / name: target
+        for name, target in targets.items()
+        if not (folder / name).is_symlink() or os.readlink(folder / name) != target
+    }
+    for link, target in () if check_mode else wrong.items():
+        make_folder(link.parent)
+        link.unlink(missing_ok=True)
+        link.symlink_to(target)
+        sync(link.parent)
+    return bool(wrong)

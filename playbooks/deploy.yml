@@ -1,0 +1,57 @@
+---
+- name: Stage everything while the old server serves
+  hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
+  gather_facts: false
+  tasks:
+    - name: Settings
+      ansible.builtin.import_role:
+        name: dflash.deploy.dflash
+        # The role checks its own argument spec, more strictly and without echoing secrets.
+        rolespec_validate: false
+      tags: [always]
+
+    - name: Survey
+      ansible.builtin.import_role:
+        name: dflash.deploy.survey
+      tags: [stage, weights]
+
+    - name: Weights
+      ansible.builtin.import_role:
+        name: dflash.deploy.weights
+      tags: [stage, weights]
+
+    - name: Runtime
+      ansible.builtin.import_role:
+        name: dflash.deploy.vllm
+      tags: [stage]
+
+    - name: Config
+      ansible.builtin.import_role:
+        name: dflash.deploy.drafter
+      tags: [stage]
+
+    - name: Release
+      ansible.builtin.import_role:
+        name: dflash.deploy.vllm
+        tasks_from: release
+      tags: [stage]
+
+- name: Cut over, a canary first
+  hosts: gpu_hosts
+  gather_facts: false
+  serial: "{{ lookup('dflash.deploy.rollout', 'serial') }}"
+  # A batch that fails outright would end the run before its summary, which fails it instead.
+  ignore_errors: true  # noqa: ignore-errors
+  ignore_unreachable: true
+  tasks:
+    - name: Cutover
+      ansible.builtin.import_role:
+        name: dflash.deploy.cutover
+      when: hostvars | dflash.deploy.halted_by(ansible_play_hosts_all, ansible_play_batch) == []
+
+- name: Sum up
+  hosts: gpu_hosts
+  gather_facts: false
+  roles:
+    - role: dflash.deploy.summary
+      tags: [always]

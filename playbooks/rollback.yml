@@ -1,0 +1,29 @@
+---
+- name: Prepare
+  hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
+  gather_facts: false
+  tasks:
+    - name: Settings
+      ansible.builtin.import_role:
+        name: dflash.deploy.dflash
+        rolespec_validate: false
+      vars:
+        __dflash_operation: rollback
+
+- name: Roll back in batches, past any host that fails
+  hosts: gpu_hosts
+  gather_facts: false
+  serial: "{{ lookup('dflash.deploy.rollout', 'serial') }}"
+  ignore_errors: true  # noqa: ignore-errors
+  ignore_unreachable: true
+  tasks:
+    - name: Rollback
+      ansible.builtin.import_role:
+        name: dflash.deploy.cutover
+        tasks_from: rollback
+
+- name: Sum up
+  hosts: gpu_hosts
+  gather_facts: false
+  roles:
+    - role: dflash.deploy.summary

@@ -1,0 +1,1 @@
+"""Logic that runs on the controller, where Ansible and the other libraries are at hand."""

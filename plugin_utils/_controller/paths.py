@@ -1,0 +1,17 @@
+"""Places on the controller."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from ...module_utils._core.memo import Memo
+
+# In a checkout this file is reached through a link, and the roles lie beside the link.
+ROLES = Path(os.path.abspath(__file__)).parents[3] / "roles"
+
+
+def memo() -> Memo:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    writable = os.access(next(path for path in (cache, *cache.parents) if path.exists()), os.W_OK)
+    return Memo(cache / "dflash-deploy/memo", read_only=not writable)

@@ -1,0 +1,92 @@
+"""The table that ends a run, and the rule that halts a rollout."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+from ...module_utils._core.files import Json
+
+HostVars = Mapping[str, Mapping[str, Json]]
+
+_COLUMNS = {
+    "host": "HOST",
+    "result": "RESULT",
+    "replaced": "REPLACED",
+    "outage_seconds": "OUTAGE",
+    "acceptance_length": "ACCEPTANCE",
+    "vram_mib": "VRAM",
+}
+_FORMATS = {"outage_seconds": "{:.1f} s", "acceptance_length": "{:.2f}", "vram_mib": "{} MiB"}
+_WIDTH = 80
+
+
+def _succeeded(result: Json | None) -> bool:
+    return result is not None and not result.get("failed") and not result.get("unreachable")
+
+
+def halted_by(hostvars: HostVars, chosen: Sequence[str], batch: Sequence[str]) -> list[str]:
+    """Return the hosts that keep this batch from switching: any not staged, and earlier ones that failed."""
+    earlier = chosen[: min(map(chosen.index, batch))]
+    unstaged = [host for host in chosen if not _succeeded(hostvars[host].get("__dflash_release"))]
+    return unstaged or [host for host in earlier if not _succeeded(hostvars[host].get("__dflash_outcome"))]
+
+
+def host_row(variables: Mapping[str, Json]) -> Json:
+    """Say how one host ended. `problem` is set unless it ended as asked."""
+    settings = variables["__dflash"]
+    outcome = variables.get("__dflash_outcome")
+    config = variables.get("__dflash_config") or {}
+    row: Json = {"guessed": config.get("guessed"), "problem": None}
+    if outcome and outcome.get("unreachable"):
+        problem = "Contact was lost, so what serves there is unknown. Run again once it can be reached."
+        return {**row, "result": "UNREACHABLE", "problem": problem}
+    if outcome and not outcome.get("skipped"):
+        shown = ("result", "replaced", "serving", "note", *_FORMATS)
+        row.update({"result": "FAILED", **{name: outcome[name] for name in shown if name in outcome}})
+        if outcome.get("failed"):
+            row["problem"] = " ".join(str(outcome.get("msg")).splitlines()[:2])
+        elif settings["device"] == "cpu" and settings["operation"] == "deploy":
+            row["gpu_checks"] = "skipped, because dflash_device is cpu"
+        return row
+    if any(variables.get(name, {}).get("deferred") for name in ("__dflash_drafter", "__dflash_target")):
+        return {
+            **row,
+            "result": "not planned",
+            "note": "A model must be downloaded first: use --tags weights.",
+        }
+    last_step = "__dflash_target" if settings["stops_after"] == "weights" else "__dflash_release"
+    if not _succeeded(variables.get(last_step)):
+        return {
+            **row,
+            "result": "FAILED",
+            "problem": "It could not be staged, and its server was not touched.",
+        }
+    if settings["stops_after"] == "cutover":
+        return {**row, "result": "halted", "problem": "It was not switched, because another host failed."}
+    return {**row, "result": "staged"}
+
+
+def _cell(row: Json, column: str) -> str:
+    value = row.get(column)
+    return "-" if value is None else _FORMATS.get(column, "{}").format(value)
+
+
+def render(rows: Mapping[str, Json]) -> str:
+    table = [list(_COLUMNS.values())]
+    table += [[_cell({**row, "host": host}, column) for column in _COLUMNS] for host, row in rows.items()]
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
+    text = lines[:1]
+    for line, row in zip(lines[1:], rows.values(), strict=True):
+        guessed = None if row["guessed"] is None else ", ".join(row["guessed"]) or "nothing"
+        details = {
+            "serving": row.get("serving"),
+            "guessed": guessed,
+            "VRAM": row.get("gpu_checks"),
+            "note": row.get("note"),
+        }
+        text.append(line)
+        for label, detail in details.items():
+            text += textwrap.wrap(detail or "", _WIDTH, initial_indent=f"  {label}: ", subsequent_indent="    ")
+    return "\n".join(text)

@@ -1,0 +1,123 @@
+---
+argument_specs:
+  main:
+    short_description: The settings of dflash-deploy
+    description: Checks every dflash_* variable, and gives the other roles the result.
+    options:
+      dflash_drafter:
+        description: >-
+          The drafter: a file or folder on the controller, or a hub id. A deploy requires it.
+        type: str
+      dflash_target:
+        description: >-
+          The target model: a folder on the controller, or a hub id. By default, the running server's model.
+        type: str
+      dflash_drafter_remote_src:
+        description: The drafter's path is on the host already, and is used in place.
+        type: bool
+        default: false
+      dflash_target_remote_src:
+        description: The target's path is on the host already, and is used in place.
+        type: bool
+        default: false
+      dflash_drafter_sha256:
+        description: The checksum that the drafter's weights must have.
+        type: str
+      dflash_drafter_repo:
+        description: The hub id that a bare drafter file came from.
+        type: str
+      dflash_drafter_config:
+        description: Merged recursively over the rebuilt config.json.
+        type: dict
+        default: {}
+      dflash_listen:
+        description: The address to listen on. By default the running server's, else 127.0.0.1.
+        type: str
+      dflash_port:
+        description: The port to listen on. By default the running server's, else 8000.
+        type: int
+      dflash_api_key:
+        description: The key that clients send. By default, the running server's.
+        type: str
+      dflash_device:
+        description: With cpu, GPU checks are skipped and a third party's CPU build of vLLM is installed.
+        type: str
+        choices: [cuda, cpu]
+        default: cuda
+      dflash_gpus:
+        description: GPU indexes or UUIDs. By default, the running server's.
+        type: list
+        elements: str
+        default: []
+      dflash_vllm_version:
+        description: The vLLM to install. By default 0.35.0, or 0.32.0 on the CPU.
+        type: str
+      dflash_vllm_command:
+        description: The path of a vllm that is on the host already. Nothing is installed.
+        type: str
+      dflash_vllm_args:
+        description: vLLM options by name, which win over all else. Null or false removes one.
+        type: dict
+        default: {}
+      dflash_vllm_env:
+        description: Environment variables for vLLM. Null removes one.
+        type: dict
+        default: {}
+      dflash_service_manager:
+        description: What runs vLLM. With auto, systemd given root and systemd, else supervisord.
+        type: str
+        choices: [auto, systemd, supervisord]
+        default: auto
+      dflash_probe_prompts:
+        description: Prompts for the gate, each sent as one user message.
+        type: list
+        elements: str
+        default:
+          - Write a Python function that merges two sorted lists into one, with a docstring and three tests.
+          - A train leaves at 9:00 at 80 km/h, and another follows at 10:00 at 120 km/h. When does it catch up? Show each step.
+          - Solve 3x + 2y = 16 and 5x - y = 5, step by step.
+          - Write a SQL query that finds each customer's most recent order, and explain it.
+          - Explain what happens between typing an address into a browser and seeing the page.
+          - Write a JSON array of five planets, each with its name, its diameter in km and its number of moons.
+      dflash_probe_max_tokens:
+        description: The length of each probe's answer, at temperature 0.
+        type: int
+        default: 256
+      dflash_min_acceptance:
+        description: The lowest acceptance length (1 + accepted tokens / drafts) over the probes that passes.
+        type: float
+        default: 2.0
+      dflash_start_timeout:
+        description: Seconds that a server may take to start. An exit fails at once.
+        type: int
+        default: 1800
+      dflash_confirm_timeout:
+        description: Seconds without the controller before the guard takes over. There is no guard yet.
+        type: int
+        default: 120
+      dflash_replace:
+        description: >-
+          The port of the server to replace, or nothing. With auto, the server on dflash_port, else the only one.
+        type: str
+        default: auto
+      dflash_rollback_to:
+        description: >-
+          Where rollback.yml goes: previous, an earlier release's id, or nothing to leave no server.
+        type: str
+        default: previous
+      dflash_serial:
+        description: Batch sizes, as for Ansible's serial. The first chosen host's value counts.
+        type: list
+        elements: str
+        default: ["1", "25%"]
+      dflash_weights_from_peers:
+        description: Hosts may copy weights from one another. This has no effect yet.
+        type: bool
+        default: false
+      dflash_instance:
+        description: The name of this server, where a host carries several.
+        type: str
+        default: default
+      dflash_root:
+        description: Where releases and weights live. By default /opt/dflash, or ~/.local/share/dflash without root.
+        type: str

@@ -1,0 +1,31 @@
+---
+- name: Read the drafter's metadata
+  dflash.deploy.safetensors_info:
+    path: "{{ __dflash_drafter.model.path }}"
+    python: "{{ __dflash_runtime.python }}"
+  register: __dflash_header
+  # In check mode the weights may not have been sent, and the controller's reading serves.
+  when: __dflash_drafter.on_host
+
+- name: Work out the drafter's config
+  dflash.deploy.drafter_config:
+    settings: "{{ __dflash }}"
+    tensors: "{{ __dflash_header.tensors | default(__dflash_drafter.header.tensors) }}"
+    drafter: "{{ __dflash_drafter.model }}"
+    target: "{{ __dflash_target.model }}"
+  register: __dflash_config
+
+- name: Give the drafter a folder of its own
+  dflash.deploy.drafter_folder:
+    settings: "{{ __dflash }}"
+    id: "{{ __dflash_config.id }}"
+    files: "{{ __dflash_drafter.model.files }}"
+  register: __dflash_drafter_folder
+
+- name: Write config.json
+  ansible.builtin.template:
+    src: config.json.j2
+    dest: "{{ __dflash_drafter_folder.path }}/config.json"
+    mode: "0644"
+  vars:
+    drafter_config: "{{ __dflash_config.config }}"

@@ -1,0 +1,16 @@
+---
+- name: Put the drafter on the host
+  dflash.deploy.weights:
+    settings: "{{ __dflash }}"
+    kind: drafter
+  register: __dflash_drafter
+
+- name: Find the target on the host, or put it there
+  dflash.deploy.weights:
+    settings: "{{ __dflash }}"
+    kind: target
+  register: __dflash_target
+
+- name: End the plan here, since check mode downloads no model
+  ansible.builtin.meta: end_host
+  when: __dflash_drafter.deferred is defined or __dflash_target.deferred is defined
