@@ -107,9 +107,7 @@ def serve(tmp_path):
         log = tmp_path / "engine.log"
         env = {**os.environ, **variables, "CUDA_STANDIN_DIR": str(tmp_path / "no-gpus")}
         with log.open("w") as output:
-            process = subprocess.Popen(
-                command(port), env=env, stdout=output, stderr=output, start_new_session=True
-            )
+            process = subprocess.Popen(command(port), env=env, stdout=output, stderr=output, start_new_session=True)
         stack.callback(end, process)
         server = Server(process, port, log)
         assert wait_until(server.is_healthy, timeout=600 if real else 30), log.read_text()
@@ -166,9 +164,7 @@ def sglang(real, serve, tmp_path):
     python = engines.sglang_python() if real else sys.executable
     model = engines.target_model() if real else tmp_path
     variables = engines.SGLANG_ENV if real else {"PYTHONPATH": str(STANDINS)}
-    return serve(
-        lambda port: [*engines.sglang_command(python, model, port), "--api-key", KEY], variables, real
-    )
+    return serve(lambda port: [*engines.sglang_command(python, model, port), "--api-key", KEY], variables, real)
 
 
 @stand_in_and_real(pytest.mark.vllm)

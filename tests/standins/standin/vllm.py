@@ -40,9 +40,7 @@ class Vllm(Engine):
             faults.crash(f"ValueError: {PER_REQUEST} needs --speculative-config")
         if self.drafter:
             log("Loading drafter model...")
-            source = (
-                "Eagle3 auxiliary layers from" if RELEASE > (0, 32) else "auxiliary layers from speculative"
-            )
+            source = "Eagle3 auxiliary layers from" if RELEASE > (0, 32) else "auxiliary layers from speculative"
             log(f"Using {source} config: {self.drafter.load()}")
         log(f"Starting vLLM server on http://{self.host}:{self.port}")
 
