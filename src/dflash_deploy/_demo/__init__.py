@@ -1,0 +1,1 @@
+"""The whole migration, and its rollback, on this machine's CPU."""
