@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from typing import Any
-
 from ..module_utils._core.files import Json
 from ..plugin_utils._controller.action import Action
 from ..plugin_utils._controller.settings import read_settings
@@ -11,11 +9,8 @@ class ActionModule(Action):
     _requires_connection = False
 
     def work(self, arguments: Json, variables: Json) -> Json:
-        def value_of(name: str) -> Any:
-            return self._templar.template(variables.get(name))
-
         operation = arguments["operation"]
-        settings = read_settings(variables, value_of, operation)
+        settings = read_settings(variables, self.value_of, operation)
         if settings["weights_from_peers"]:
             self._display.warning("dflash_weights_from_peers has no effect yet: the controller sends the weights.")
         tags = variables["ansible_run_tags"]

@@ -22,18 +22,13 @@ class ActionModule(Action):
         source = settings[kind]
         sha256 = settings["drafter_sha256"] if kind == "drafter" else None
         local = self._on_controller(source) if source and not settings[f"{kind}_remote_src"] else None
-        found = self.call(
-            "_locate",
-            settings=settings,
-            kind=kind,
-            source=source,
-            host_paths=self._host_paths(source, local),
-            on_controller=bool(local),
-            sha256=sha256,
-        )
-        if "model" in found:
-            return {"model": found["model"], "on_host": True}
-        local = local or self._from_hub(found["fetch"])
+        host_paths = self._host_paths(source, local)
+        if host_paths or not local or kind == "target":
+            wanted = {"source": source, "host_paths": host_paths, "on_controller": bool(local), "sha256": sha256}
+            found = self.call("_locate", settings=settings, kind=kind, **wanted)
+            if "model" in found:
+                return {"model": found["model"], "on_host": True}
+            local = local or self._from_hub(found["fetch"])
         if local is None:
             return {"changed": True, "deferred": True}
         # Refuse a broken file before gigabytes are hashed and sent.
@@ -73,24 +68,23 @@ class ActionModule(Action):
             "checksums": checksums,
             "sizes": {checksum: file.stat().st_size for checksum, file in by_checksum.items()},
         }
+        uid = int(self._low_level_execute_command("id -u", sudoable=False)["stdout"].split()[-1])
+        request.update(sender_uid=uid, needs_rsync=not self._is_local)
         stored = self.call("_store", **request)
         changed = stored["changed"]
         if stored["missing"] and not self._task.check_mode:
-            stored = self._send(request, by_checksum)
+            stored = self._send(request, stored, by_checksum)
         model["path"] = stored["folder"]
         if self._kind == "drafter":
             model["files"] = {name: f"{stored['folder']}/{name}" for name in files}
         return {"changed": changed, "model": model, "on_host": not (changed and self._task.check_mode)}
 
-    def _send(self, request: Json, by_checksum: dict[str, Path]) -> Json:
+    def _send(self, request: Json, stored: Json, by_checksum: dict[str, Path]) -> Json:
         if not self._is_local and self._connection.transport != "ssh":
             raise DeployError(
                 f"Weights are sent over ssh, and this host's connection is {self._connection.transport}. "
                 f"Put them on the host, and set dflash_{self._kind}_remote_src: true."
             )
-        uid = int(self._low_level_execute_command("id -u", sudoable=False)["stdout"].split()[-1])
-        request = {**request, "sender_uid": uid, "needs_rsync": not self._is_local}
-        stored = self.call("_store", **request)
         for _ in range(_ATTEMPTS):
             files = {checksum: by_checksum[checksum] for checksum in stored["missing"]}
             if not files:

@@ -19,7 +19,7 @@ description:
 ARGUMENTS = {
     "checksums": {"type": "dict", "required": True},
     "sizes": {"type": "dict", "required": True},
-    "sender_uid": {"type": "int"},
+    "sender_uid": {"type": "int", "required": True},
     "needs_rsync": {"type": "bool"},
 }
 
@@ -28,15 +28,18 @@ def store_files(module: Module) -> Json:
     layout = Layout.at(module.settings.root)
     checksums, sizes, sender = (module.params[name] for name in ("checksums", "sizes", "sender_uid"))
     store, folder = Store(layout), layout.models / short_digest(checksums)
-    if sender is not None:
+    changed = bool(store.missing(sizes))
+    if changed and not module.check_mode:
+        store.admit(sizes, sender)
+    if missing := store.missing(sizes):
         if module.params["needs_rsync"] and not shutil.which("rsync"):
             raise DeployError("rsync is not installed on the host. Install it: the package is called rsync.")
-        store.admit(sizes, sender)
         store.check_room(sizes, sender)
-        store.open_inbox(sender)
-    result = {"folder": str(folder), "missing": store.missing(sizes), "inbox": str(store.inbox(sender))}
+        if not module.check_mode:
+            store.open_inbox(sender)
     links = {name: str(layout.blobs / checksum) for name, checksum in checksums.items()}
-    return {**result, "changed": bool(result["missing"]) or link_files(folder, links, module.check_mode)}
+    changed |= link_files(folder, links, check_mode=module.check_mode or bool(missing))
+    return {"changed": changed, "folder": str(folder), "missing": missing, "inbox": str(store.inbox(sender))}
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._core.settings import SecretSettings
 from ..module_utils._releases.plan import Staged
-from ..module_utils._releases.stage import stage_release
+from ..module_utils._releases.stage import Tools, stage_release
 
 DOCUMENTATION = """
 module: release
@@ -23,14 +23,15 @@ options:
       C(weights_mib), C(vllm_command) and C(vllm_version).
     type: dict
     required: true
-  api_key:
-    description: C(dflash_api_key).
+  service_manager:
+    description: What will run the server, as M(dflash.deploy.survey) returns it.
     type: str
-  vllm_args:
-    description: C(dflash_vllm_args).
+    required: true
+  supervisor:
+    description: The sources of supervisord by path, where it is needed. The action plugin supplies them.
     type: dict
-  vllm_env:
-    description: C(dflash_vllm_env).
+  secret:
+    description: The settings that may hold a key or a token, and so are in no fact. The action plugin supplies them.
     type: dict
 """
 
@@ -38,6 +39,7 @@ EXAMPLES = """
 - name: Record how to run the new server
   dflash.deploy.release:
     settings: "{{ __dflash }}"
+    service_manager: systemd
     staged: "{{ staged }}"
 """
 
@@ -58,15 +60,16 @@ address:
 
 ARGUMENTS = {
     "staged": {"type": "dict", "required": True},
-    "api_key": {"type": "str", "no_log": False},
-    "vllm_args": {"type": "dict", "default": {}},
-    "vllm_env": {"type": "dict", "default": {}},
+    "secret": {"type": "dict", "no_log": False},
+    "service_manager": {"type": "str", "required": True},
+    "supervisor": {"type": "dict"},
 }
 
 
 def record(module: Module) -> Json:
-    secret = SecretSettings(*(module.params[name] for name in ("api_key", "vllm_args", "vllm_env")))
-    return stage_release(module.settings, secret, Staged(**module.params["staged"]), module.check_mode)
+    secret = SecretSettings(**module.params["secret"])
+    tools = Tools(module.params["service_manager"], module.params["supervisor"])
+    return stage_release(module.settings, secret, Staged(**module.params["staged"]), tools, module.check_mode)
 
 
 if __name__ == "__main__":

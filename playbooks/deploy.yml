@@ -40,14 +40,18 @@
   hosts: gpu_hosts
   gather_facts: false
   serial: "{{ lookup('dflash.deploy.rollout', 'serial') }}"
-  # A batch that fails outright would end the run before its summary, which fails it instead.
-  ignore_errors: true  # noqa: ignore-errors
   ignore_unreachable: true
   tasks:
-    - name: Cutover
-      ansible.builtin.import_role:
-        name: dflash.deploy.cutover
+    - name: Switch this batch
       when: hostvars | dflash.deploy.halted_by(ansible_play_hosts_all, ansible_play_batch) == []
+      block:
+        - name: Cutover
+          ansible.builtin.import_role:
+            name: dflash.deploy.cutover
+      rescue:
+        # A batch that failed outright would end the run before the summary, which fails these hosts.
+        - name: Leave the failure to the summary
+          ansible.builtin.meta: noop
 
 - name: Sum up
   hosts: gpu_hosts

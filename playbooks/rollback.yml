@@ -14,13 +14,18 @@
   hosts: gpu_hosts
   gather_facts: false
   serial: "{{ lookup('dflash.deploy.rollout', 'serial') }}"
-  ignore_errors: true  # noqa: ignore-errors
   ignore_unreachable: true
   tasks:
-    - name: Rollback
-      ansible.builtin.import_role:
-        name: dflash.deploy.cutover
-        tasks_from: rollback
+    - name: Switch this batch
+      block:
+        - name: Rollback
+          ansible.builtin.import_role:
+            name: dflash.deploy.cutover
+            tasks_from: rollback
+      rescue:
+        # A batch that failed outright would end the run before the summary, which fails these hosts.
+        - name: Leave the failure to the summary
+          ansible.builtin.meta: noop
 
 - name: Sum up
   hosts: gpu_hosts

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_PREFIX = re.compile(r"^(\(\w+ pid=\d+\) )?([A-Z]+ [\d-]+ [\d:]+ \[[^\]]+\] )?")
+_PREFIX = re.compile(r"^(\(\w+ pid=\d+\) )?([A-Z]{4,8} [\d :-]*\[[^\]]+\] )?")
+_TRACEBACK = re.compile(r"Traceback \(most recent| +File \"| {4}")
 _CAUSE = re.compile(r"[\w.]*(Error|Exception)(: |$)|\s*Value error, |.*(error: |CUDA error|out of memory)")
 _MOST_CAUSES = 6
 _LAST_LINES = 8
@@ -15,7 +16,7 @@ _WIDEST = 400
 def relevant_lines(log: str) -> list[str]:
     """Return the errors, then the last lines: vLLM's root cause stands far above its last traceback."""
     stripped = (_PREFIX.sub("", line).rstrip()[:_WIDEST] for line in _COLOUR.sub("", log).splitlines())
-    lines = [line for line in stripped if line]
+    lines = [line for line in stripped if line and not _TRACEBACK.match(line)]
     last = lines[-_LAST_LINES:]
     causes = dict.fromkeys(line for line in lines if _CAUSE.match(line) and line not in last)
     return [*list(causes)[:_MOST_CAUSES], *(["..."] if len(lines) > len(last) else []), *last]

@@ -22,6 +22,8 @@ from .state import Pending, State
 from .verify import Gate, Measured, await_health, verify
 from .vram import Holding, measurable
 
+_FAILED_SERVER_GRACE = 2
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -94,7 +96,7 @@ def _stop_whatever_it_takes(service: Service) -> None:
     holding = None
     with contextlib.suppress(DeployError):
         holding = _holding(service)
-    service.stop()
+    service.stop(_FAILED_SERVER_GRACE)
     with contextlib.suppress(DeployError):
         if holding:
             holding.wait_until_released()

@@ -39,15 +39,15 @@ class AdoptedProcess(Service):
             )
         return Process.find(started.pid)
 
-    def stop(self) -> None:
+    def stop(self, grace: float = STOP_GRACE) -> None:
         main = self.main_process()
         if main is None:
             return
         # A unit made by systemd-run vanishes once stopped, so its server is adopted as a process.
         if unit := owning_unit(main):
-            systemd.stop(unit, STOP_GRACE)
+            systemd.stop(unit, grace)
         else:
-            end_tree(main, STOP_GRACE)
+            end_tree(main, grace)
 
     def log(self) -> str:
         return "".join(tail.read() for tail in self._tails)

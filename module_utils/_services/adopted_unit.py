@@ -60,7 +60,7 @@ class AdoptedUnit(Service):
         systemd.systemctl("daemon-reload")
         return systemd.start(self._unit.name, timeout)
 
-    def stop(self) -> None:
+    def stop(self, grace: float = STOP_GRACE) -> None:
         name = self._unit.name
         for link in boot_links(name):
             os.unlink(link)
@@ -68,7 +68,7 @@ class AdoptedUnit(Service):
         if any(systemd.show(name, reason) for reason in ("WantedBy", "RequiredBy", "TriggeredBy")):
             write_atomically(self._hold_file, _HOLD.encode())
             systemd.systemctl("daemon-reload")
-        systemd.stop(name, STOP_GRACE)
+        systemd.stop(name, grace)
 
     def log(self) -> str:
         return systemd.journal(self._unit.name, self._since)

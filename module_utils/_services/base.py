@@ -35,7 +35,7 @@ class Service(abc.ABC):
         """Start the server unless it runs, let it start at boot if it should, and return its main process."""
 
     @abc.abstractmethod
-    def stop(self) -> None:
+    def stop(self, grace: float = STOP_GRACE) -> None:
         """End every process, and keep the server from coming back at boot. Safe to repeat."""
 
     @abc.abstractmethod

@@ -66,10 +66,10 @@ class OwnUnit(Service):
         systemd.systemctl("enable", self._name)
         return systemd.start(self._name, timeout)
 
-    def stop(self) -> None:
+    def stop(self, grace: float = STOP_GRACE) -> None:
         if not self._installed():
             return
-        systemd.stop(self._name, STOP_GRACE)
+        systemd.stop(self._name, grace)
         systemd.systemctl("disable", "--no-reload", self._name)
         self._file.unlink()
         systemd.systemctl("daemon-reload")

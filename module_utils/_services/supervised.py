@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shlex
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -103,9 +104,12 @@ class Supervised(Service):
             raise DeployError("supervisord exited at once.")
         write_record(self._folder / "started.json", {"pid": pid, "started": supervisord.started, "boot": boot_id()})
 
-    def stop(self) -> None:
+    def stop(self, grace: float = STOP_GRACE) -> None:
         if supervisord := self._started():
-            end_tree(supervisord, STOP_GRACE, self.processes())
+            tree, server = self.processes(), self.main_process()
+            supervisord.signal(signal.SIGTERM)
+            # supervisord passes a signal on only at its next tick, up to a second later.
+            end_tree(server or supervisord, grace if server else 0, tree)
         (self._folder / "started.json").unlink(missing_ok=True)
 
     def log(self) -> str:

@@ -27,6 +27,9 @@ class Action(ActionBase):
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
 
+    def value_of(self, name: str) -> Any:
+        return self._templar.template(self._variables.get(name))
+
     def call(self, module: str, **arguments: Any) -> Json:
         """Run one of our modules on the host."""
         result: Json = self._execute_module(f"dflash.deploy.{module}", arguments, task_vars=self._variables)

@@ -148,3 +148,8 @@ def read_settings(names: Iterable[str], value_of: Callable[[str], Any], operatio
     if values["drafter_sha256"]:
         values["drafter_sha256"] = values["drafter_sha256"].removeprefix("sha256:").lower()
     return {name: value for name, value in values.items() if name not in SECRET}
+
+
+def read_secret_settings(value_of: Callable[[str], Any]) -> Json:
+    spec = argument_spec()
+    return {name: _checked(name, value_of(PREFIX + name), spec[name]) for name in SECRET}

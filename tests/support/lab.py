@@ -37,7 +37,7 @@ class Lab:
         self.known_hosts = self.folder / "known_hosts"
         self.ssh_config = self.folder / "ssh_config"
         self.hosts = []
-        self._variables = {"LAB_CACHE": str(cache), "LAB_DIR": str(self.folder)}
+        self.variables = {"LAB_CACHE": str(cache), "LAB_DIR": str(self.folder)}
 
     def __enter__(self):
         return self
@@ -95,7 +95,7 @@ class Lab:
     def _lab(self, *arguments, env=None, input=None, check=True, **options):
         result = subprocess.run(
             [SCRIPT, *arguments],
-            env={**os.environ, **(env or {}), **self._variables},
+            env={**os.environ, **(env or {}), **self.variables},
             input=input or "",
             capture_output=True,
             text=True,

@@ -3,8 +3,3 @@
   dflash.deploy.vllm_runtime:
     settings: "{{ __dflash }}"
   register: __dflash_runtime
-
-- name: Install supervisord
-  dflash.deploy.supervisor:
-    settings: "{{ __dflash }}"
-  when: __dflash_survey.service_manager == 'supervisord'

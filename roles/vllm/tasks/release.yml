@@ -2,6 +2,7 @@
 - name: Record the new release
   dflash.deploy.release:
     settings: "{{ __dflash }}"
+    service_manager: "{{ __dflash_survey.service_manager }}"
     staged:
       target: "{{ __dflash_target.model.path }}"
       target_name: "{{ __dflash_target.model.name }}"
@@ -10,10 +11,6 @@
       weights_mib: "{{ __dflash_target.model.mib + __dflash_drafter.model.mib }}"
       vllm_command: "{{ __dflash_runtime.command }}"
       vllm_version: "{{ __dflash_runtime.version }}"
-    # These may hold secrets, so they are in no fact.
-    api_key: "{{ dflash_api_key | default(omit, true) }}"
-    vllm_args: "{{ dflash_vllm_args | default(omit, true) }}"
-    vllm_env: "{{ dflash_vllm_env | default(omit, true) }}"
   register: __dflash_release
 
 - name: Show the new release

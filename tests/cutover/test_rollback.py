@@ -1,0 +1,67 @@
+import pytest
+
+from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+
+
+def deploy_two(host, steps):
+    host.start_sglang()
+    return [steps.deploy(vllm_args={"seed": seed})["serving"] for seed in (1, 2)]
+
+
+def test_it_walks_back_and_never_forward(host, steps):
+    first, _ = deploy_two(host, steps)
+    results = [steps.rollback() for _ in range(3)]
+    assert [result["serving"] for result in results] == [first, "SGLang (by hand)", "SGLang (by hand)"]
+    assert [result["changed"] for result in results] == [True, True, False]
+    assert results[0]["acceptance_length"] == 4
+    assert host.engine() == "sglang"
+
+
+def test_a_deploy_that_changes_nothing_does_not_stand_in_its_way(host, steps):
+    host.start_sglang()
+    steps.deploy()
+    assert not steps.deploy()["changed"]
+    assert steps.rollback()["result"] == "rolled back"
+
+
+@pytest.mark.parametrize("ending", ["refused", "halted"])
+def test_it_stays_put_where_the_last_deploy_did_not_commit(host, steps, ending):
+    host.start_sglang()
+    steps.deploy()
+    if ending == "refused":
+        assert steps.deploy("accept-nothing")["failed"]
+    else:
+        steps.stage(vllm_args={"seed": 2})
+    server, (original,) = host.server(), host.instance.state().earlier
+
+    result = steps.rollback()
+
+    assert (result["changed"], host.server()) == (False, server)
+    assert f"dflash_rollback_to={original}" in result["note"]
+    steps.rollback(rollback_to=original)
+    assert host.engine() == "sglang"
+
+
+def test_leaving_a_host_without_a_server_must_be_asked_for(host, steps):
+    steps.deploy(port=host.port, vllm_env={"CUDA_STANDIN_DIR": str(host.gpu_folder)})
+    with pytest.raises(DeployError, match="dflash_rollback_to=nothing"):
+        steps.rollback()
+    assert host.engine() == "vllm"
+    assert steps.rollback(rollback_to="nothing")["serving"] == "no server"
+    assert host.server() is None
+    assert not steps.rollback(rollback_to="nothing")["changed"]
+
+
+def test_a_release_that_no_longer_starts_gives_way_to_the_one_that_did(host, steps):
+    host.start_sglang()
+    steps.deploy()
+    (steps.drafter / "config.json").rename(host.folder / "config.json")
+    steps.drafter = steps.drafter.with_name("second")
+    steps.drafter.mkdir()
+    (host.folder / "config.json").rename(steps.drafter / "config.json")
+    (steps.drafter / "model.safetensors").write_bytes(b"weights")
+    second = steps.deploy()["serving"]
+
+    result = steps.rollback()
+
+    assert (result["failed"], result["serving"], host.drafter_folder()) == (True, second, steps.drafter)

@@ -1,0 +1,98 @@
+"""The whole job on real engines, over ssh, on a systemd host."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from ansible_collections.dflash.deploy.plugins.module_utils._weights.shards import read_tensors
+from dflash_deploy._demo import assets
+from tests.support import engines
+from tests.support.lab import Lab, why_unavailable
+from tests.support.lab_hosts import PORT, LabHost, lab_controller
+from tests.support.models import write_weights
+
+pytestmark = [pytest.mark.vllm, pytest.mark.hosts]
+
+START_TIMEOUT = 600
+
+
+@pytest.fixture(scope="module")
+def runtime():
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    return engines.vllm_runtime()
+
+
+@pytest.fixture(scope="module")
+def drafter(runtime):
+    return assets.trained_drafter(runtime.python, assets.target_model())
+
+
+@pytest.fixture
+def serve(runtime, drafter, tmp_path):
+    """Boot a host whose unit runs this command, and return it with a controller."""
+    lab = Lab()
+
+    def boot(argv, env, engine, shares=()):
+        lab.up(1, [runtime.folder, Path(sys.base_prefix), assets.target_model().parents[1], *shares])
+        host = LabHost(lab)
+        host.sh("install -d -m 1777 /var/cache/old")
+        host.install_unit(argv, {**env, "HOME": "/var/cache/old"}, name="old")
+        host.await_engine(engine, START_TIMEOUT)
+        return host, lab_controller(
+            lab,
+            tmp_path,
+            dflash_drafter=drafter,
+            dflash_drafter_config={"dflash_config": {"mask_token_id": assets.MASK_TOKEN_ID}},
+            dflash_device="cpu",
+            dflash_vllm_command=runtime.command,
+            dflash_probe_prompts=assets.PROMPTS[:3],
+            dflash_probe_max_tokens=assets.MAX_TOKENS,
+            dflash_start_timeout=START_TIMEOUT,
+        )
+
+    with lab:
+        yield boot
+
+
+def there_and_back(host, controller, old_engine):
+    run = controller.deploy().succeeded()
+    print(run.row("h1"))
+    assert float(run.row("h1")["acceptance"]) > 2
+    assert (host.engine(), host.user(), host.is_enabled("old")) == ("vllm", "llm", False)
+    # Acceptance does not show taps that are off by one. The log prints each tap plus one.
+    assert "(2, 11, 19, 28)" in host.sh("journalctl --unit dflash-vllm-default")
+    config = json.loads(host.sh("cat /opt/dflash/drafters/*/config.json"))
+    assert config["num_attention_heads"] == 6
+
+    print(controller.rollback().succeeded().row("h1"))
+    assert (host.engine(), host.is_enabled("old")) == (old_engine, True)
+    assert host.sh("systemctl show --value --property=MainPID old") == str(host.pid())
+
+
+def test_from_a_plain_vllm_and_random_weights_are_refused(serve, runtime, drafter, tmp_path):
+    host, controller = serve(
+        engines.vllm_command(runtime.command, assets.target_model(), PORT), engines.VLLM_ENV, "vllm"
+    )
+    there_and_back(host, controller, "vllm")
+
+    shapes = {name: tensor["shape"] for name, tensor in read_tensors(drafter)["tensors"].items()}
+    run = controller.deploy(dflash_drafter=write_weights(tmp_path / "random.safetensors", shapes))
+
+    print(run.output[run.output.index("[ERROR]") :].splitlines()[0])
+    run.failed("It is healthy, but its acceptance length is 1.0", "vLLM (old.service) is back and answers")
+    assert '"GET /health HTTP/1.1" 200' in host.sh("cat /opt/dflash/instances/default/logs/failed-*")
+    assert host.sh("systemctl show --value --property=MainPID old") == str(host.pid())
+
+
+@pytest.mark.sglang
+def test_from_sglang(serve):
+    python = engines.sglang_python()
+    command = engines.sglang_command(python, assets.target_model(), PORT)
+    host, controller = serve(command, engines.SGLANG_ENV, "sglang", [python.parents[1]])
+    # Only what the CPU needs. The model, name, address, context length and dtype come from SGLang.
+    cpu_only = {name: engines.VLLM_ARGS[name] for name in ("enforce-eager", "max-num-seqs", "kv-cache-memory-bytes")}
+    controller.group.update(dflash_vllm_args=cpu_only, dflash_vllm_env=engines.VLLM_ENV)
+    there_and_back(host, controller, "sglang")

@@ -1,0 +1,37 @@
+import pytest
+
+from tests.support.gpus import STANDINS, Gpus
+from tests.support.lab import Lab, why_unavailable
+from tests.support.lab_hosts import LabHost, lab_controller
+from tests.support.models import write_drafter, write_target
+
+
+@pytest.fixture
+def target(tmp_path):
+    return write_target(tmp_path / "target")
+
+
+@pytest.fixture
+def drafter(tmp_path):
+    return write_drafter(tmp_path / "modèles à moi/it's $HOME.safetensors")
+
+
+@pytest.fixture
+def lab(request):
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    with Lab().up(getattr(request, "param", 1), [STANDINS]) as lab:
+        yield lab
+
+
+@pytest.fixture
+def host(lab, target):
+    """The first host, with two GPUs and a model in /srv/target."""
+    Gpus().install(lab, "h1")
+    lab.run(["rsync", "-a", "-e", f"ssh -F {lab.ssh_config}", target, "h1:/srv/"], check=True)
+    return LabHost(lab)
+
+
+@pytest.fixture
+def controller(lab, tmp_path, drafter):
+    return lab_controller(lab, tmp_path, dflash_drafter=drafter, dflash_vllm_command=STANDINS / "bin/vllm")

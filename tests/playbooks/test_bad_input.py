@@ -1,0 +1,33 @@
+"""Each mistake gives one error, and the old server never notices."""
+
+import pytest
+
+
+@pytest.mark.parametrize(
+    ("variables", "phrases"),
+    [
+        ({"dflash_drafter": "~/not-there.safetensors"}, ["not-there.safetensors does not exist on the controller"]),
+        ({"dflash_drafter_sha256": "ab" * 32}, ["has the SHA-256 checksum", "dflash_drafter_sha256 is abab"]),
+        ({"dflash_prot": 8000}, ["dflash_prot is not a setting. Did you mean dflash_port?"]),
+        ({"dflash_port": "eighty"}, ["dflash_port must be a whole number, not 'eighty'"]),
+    ],
+    ids=["missing drafter", "wrong checksum", "mistyped", "ill-typed"],
+)
+def test_one_clear_error(controller, host, variables, phrases):
+    old = host.start_sglang()
+    run = controller.deploy(**variables).failed("gpu1: ", *phrases)
+    assert run.errors == 1
+    assert host.server() == old
+
+
+@pytest.mark.parametrize("playbook", ["deploy.yml", "rollback.yml"])
+def test_an_inventory_without_hosts(controller, playbook):
+    assert controller.run(playbook).failed("No host was chosen").errors == 1
+
+
+def test_a_limit_that_leaves_out_every_gpu_host(controller, host):
+    assert controller.deploy("-i", "web1.example.com,", "--limit", "web1.example.com").failed("No host was chosen")
+
+
+def test_a_limit_without_an_inventory(controller):
+    assert controller.deploy("--limit", "gpu1").failed("No host was chosen").errors == 1

@@ -1,0 +1,88 @@
+"""Running the real playbooks, and reading what an operator would read."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+REPO = Path(__file__).resolve().parents[2]
+
+
+@dataclass(frozen=True)
+class Run:
+    status: int
+    output: str
+
+    def succeeded(self):
+        assert self.status == 0, self.output
+        return self
+
+    def failed(self, *phrases):
+        assert self.status != 0, self.output
+        assert "Traceback" not in self.output.partition("From the log of")[0], self.output
+        return self.says(*phrases)
+
+    def says(self, *phrases):
+        # Ansible folds long lines.
+        text = " ".join(self.output.split())
+        for phrase in phrases:
+            assert phrase in text, f"{phrase!r} is not in:\n{self.output}"
+        return self
+
+    @property
+    def errors(self):
+        return self.output.count("[ERROR]")
+
+    @property
+    def changed(self):
+        return sum(map(int, re.findall(r"changed=(\d+)", self.output.rpartition("PLAY RECAP")[2])))
+
+    def row(self, host):
+        """Return a host's line of the closing table, by column."""
+        table = self.output[self.output.rindex("\nHOST ") + 1 :].splitlines()
+        line = next(line for line in table if line.startswith(f"{host} "))
+        return dict(zip(table[0].lower().split(), re.split(r"\s{2,}", line), strict=True))
+
+
+class Controller:
+    """An inventory, and the means to run playbooks against it. `hosts` and `group` may be edited."""
+
+    def __init__(self, folder, prefix=(), env=None):
+        self.folder = folder
+        self.hosts = {}
+        self.group = {}
+        self.env = {"XDG_CACHE_HOME": str(folder / "controller-cache"), "HF_HUB_OFFLINE": "1", **(env or {})}
+        self._prefix = prefix
+
+    def start(self, playbook, *flags, **variables):
+        inventory = self.folder / "inventory.json"
+        group = {"hosts": self.hosts, "vars": {**self.group, **variables}}
+        inventory.write_text(json.dumps({"gpu_hosts": group}, default=str))
+        command = [Path(sys.executable).with_name("ansible-playbook"), "-i", inventory, playbook, *flags]
+        return subprocess.Popen(
+            [*self._prefix, *command],
+            cwd=REPO,
+            env={**os.environ, "ANSIBLE_NOCOLOR": "1", **self.env},
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            start_new_session=True,
+        )
+
+    def run(self, playbook, *flags, **variables):
+        return finish(self.start(playbook, *flags, **variables))
+
+    def deploy(self, *flags, **variables):
+        return self.run("deploy.yml", *flags, **variables)
+
+    def rollback(self, *flags, **variables):
+        return self.run("rollback.yml", *flags, **variables)
+
+
+def finish(process):
+    output = process.communicate(timeout=1200)[0]
+    return Run(process.returncode, output)

@@ -1,0 +1,53 @@
+"""The playbooks' steps as direct calls. Ansible costs a second a task, and these tests are about the host."""
+
+import json
+
+from ansible_collections.dflash.deploy.plugins.module_utils._core.settings import SecretSettings, Settings
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import rebuild
+from ansible_collections.dflash.deploy.plugins.module_utils._releases import operations
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.plan import Staged
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.stage import Tools, stage_release
+from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Target
+from ansible_collections.dflash.deploy.plugins.module_utils._weights.shards import read_tensors
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.settings import (
+    read_secret_settings,
+    read_settings,
+)
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.supervisor_copy import supervisor_sources
+from tests.support.gpus import STANDINS
+from tests.support.models import write_drafter
+
+
+def settings_from(**values):
+    """Take variables without their prefix, and return the plain settings and the secret ones."""
+    variables = {f"dflash_{name}": value for name, value in {"drafter": "unused", **values}.items()}
+    checked = read_settings(variables, variables.get, "deploy")
+    secret = SecretSettings(**read_secret_settings(variables.get))
+    return Settings.from_dict({**checked, "stops_after": "cutover"}), secret
+
+
+class Steps:
+    def __init__(self, host):
+        self.host = host
+        self.drafter = write_drafter(host.folder / "drafter/model.safetensors").parent
+        rebuilt = rebuild(read_tensors(self.drafter)["tensors"], Target(host.target).facts(), None, {})
+        (self.drafter / "config.json").write_text(json.dumps(rebuilt.config))
+
+    def settings(self, **values):
+        defaults = {"root": str(self.host.root), "replace": self.host.variables["dflash_replace"]}
+        return settings_from(**{**defaults, **values})
+
+    def stage(self, **values):
+        settings, secret = self.settings(**values)
+        Instance.of(settings).mark_deploy(finished=False)
+        staged = Staged(str(self.host.target), "target", str(self.drafter), 15, 4000, str(STANDINS / "bin/vllm"), None)
+        return stage_release(settings, secret, staged, Tools("supervisord", supervisor_sources()), False)["id"]
+
+    def deploy(self, fault=None, **values):
+        if fault:
+            values["vllm_env"] = {"STANDIN_FAULT": fault, **values.get("vllm_env", {})}
+        return operations.deploy(self.settings(**values)[0], self.stage(**values), check_mode=False)
+
+    def rollback(self, **values):
+        return operations.roll_back(self.settings(**values)[0], check_mode=False)
