@@ -12,5 +12,7 @@ class DeployError(Exception):
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """Return a sentence, with its leading space, that suggests the nearest name; or nothing."""
-    nearest = difflib.get_close_matches(name, list(known), n=1)
+    close = difflib.get_close_matches(name, list(known))
+    # Swapped letters are the commonest slip, and difflib ranks them no higher than a wrong one.
+    nearest = sorted(close, key=lambda candidate: sorted(candidate) != sorted(name))
     return f" Did you mean {nearest[0]}?" if nearest else ""

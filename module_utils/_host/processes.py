@@ -75,7 +75,9 @@ class Process:
         """Return the control group that systemd goes by, under cgroups v1 or v2."""
         lines = (self.folder / "cgroup").read_text().splitlines()
         paths = dict(line.split(":", 2)[1:] for line in lines)
-        return paths.get("name=systemd") or paths.get("", "/")
+        # A container can show both, whichever of them its own systemd uses.
+        unified = os.path.exists("/sys/fs/cgroup/cgroup.controllers")
+        return paths.get("" if unified else "name=systemd", "/")
 
     def ancestors(self) -> list[Process]:
         parent = Process.find(self.parent)

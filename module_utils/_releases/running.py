@@ -49,7 +49,7 @@ class RunningServer:
 
 def _in_our_namespaces(process: Process) -> bool:
     # Unlike the links under ns/, these can be read for another user's process.
-    same_network = os.stat(process.folder / "net/dev").st_ino == os.stat("/proc/self/net/dev").st_ino
+    same_network = os.stat(process.folder / "net/dev").st_ino == os.stat("/proc/thread-self/net/dev").st_ino
     return same_network and len(process.status("NSpid")) <= 1
 
 

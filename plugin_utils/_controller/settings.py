@@ -120,7 +120,7 @@ def _checked(name: str, value: Any, option: Json) -> Any:
 
 def _unknown_names(names: Iterable[str], known: list[str]) -> list[str]:
     def meant_for_us(name: str) -> bool:
-        return name.startswith(PREFIX) or bool(difflib.get_close_matches(name, known, n=1, cutoff=0.93))
+        return name.startswith(PREFIX) or bool(difflib.get_close_matches(name, known, n=1, cutoff=0.88))
 
     strangers = [name for name in names if name not in known and not name.startswith("_")]
     return [

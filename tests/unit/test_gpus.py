@@ -1,0 +1,62 @@
+import json
+
+import pytest
+
+from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._host.gpus import Gpu, GpuProcess, parse_gpus, to_uuids
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.release import Footprint
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.vram import Holding, check_taken
+from tests.support.shared import cases
+
+
+def card(used, processes=None, index=0):
+    users = [GpuProcess(pid, "python", mib) for pid, mib in (processes or {}).items()]
+    return Gpu(index, f"GPU-{index}abc", "H100", 81559, used, users)
+
+
+@pytest.mark.parametrize("capture", cases("facts/nvidia-smi/*.xml"))
+def test_real_listings(capture):
+    expected = json.loads(capture.with_name("expected.json").read_text())[capture.name]
+    assert [{key: getattr(gpu, key) for key in expected[0]} for gpu in parse_gpus(capture.read_text())] == expected
+
+
+def test_unknown_memory_is_not_zero():
+    xml = "<log><gpu><fb_memory_usage><total>N/A</total><used>Insufficient Permissions</used></fb_memory_usage></gpu>"
+    (gpu,) = parse_gpus(f"{xml}</log>")
+    assert (gpu.total_mib, gpu.used_mib) == (None, None)
+
+
+def test_gpus_are_recorded_by_uuid():
+    gpus = [card(0), card(0, index=1)]
+    assert to_uuids([1, "GPU-0", " 1"], gpus) == ["GPU-1abc", "GPU-0abc"]
+    with pytest.raises(DeployError, match="GPU GPU- is not one of"):
+        to_uuids(["GPU-"], gpus)
+
+
+@pytest.mark.parametrize(
+    ("now", "released"),
+    [
+        (card(50_000, {10: 40_000, 99: 9_500}), False),
+        (card(50_000, {99: 9_500}), False),
+        (card(10_000, {99: 9_500}), True),
+        (card(30_000, {99: 29_500}), True),
+    ],
+    ids=["still listed", "unlisted but not freed", "freed", "freed while a neighbour grew"],
+)
+def test_memory_that_can_be_traced(now, released):
+    holding = Holding(["GPU-0abc"], {10}, [card(50_000, {10: 40_000, 99: 9_500})])
+    assert holding.released([now], [now]) is released
+
+
+@pytest.mark.parametrize(
+    ("previous", "now", "released"), [(50_000, 50_000, False), (50_000, 30_000, False), (9_000, 9_000, True)]
+)
+def test_memory_in_a_container(previous, now, released):
+    assert Holding(["GPU-0abc"], {10}, [card(50_000)]).released([card(now)], [card(previous)]) is released
+
+
+def test_each_gpu_must_take_its_share():
+    footprint, idle = Footprint(["GPU-0abc", "GPU-1abc"], least_mib=20_000), [card(500), card(500, index=1)]
+    assert check_taken(footprint, idle, [card(30_500), card(30_500, index=1)]) == 60_000
+    with pytest.raises(DeployError, match="took 400 MiB on GPU 1"):
+        check_taken(footprint, idle, [card(70_000), card(900, index=1)])

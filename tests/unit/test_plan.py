@@ -1,0 +1,65 @@
+"""From the old server and the settings to vLLM's command and environment."""
+
+import pytest
+
+from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.plan import Placement, Staged, plan_release
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import Survey
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime.installer import uv_settings_from
+from tests.support.steps import settings_from
+
+STAGED = Staged("/models/m", "acme/m", "/drafter", 15, 1000, "/venv/bin/vllm", "0.35.0")
+
+
+def plan(old=None, **values):
+    placement = Placement("systemd", Account(1000, 1000, []), "/home/llm")
+    return plan_release(Survey(old, []), STAGED, placement, *settings_from(**values))
+
+
+def test_a_fresh_host_listens_on_loopback():
+    endpoint = plan().endpoint
+    assert (endpoint.listen, endpoint.port, endpoint.model) == ("127.0.0.1", 8000, "acme/m")
+
+
+def test_the_same_settings_give_the_same_release_again():
+    values = {"port": 9000, "api_key": "k", "vllm_args": {"seed": 1}, "vllm_env": {"A": 1}}
+    first = plan(**values)
+    assert plan(first, **values).id == first.id
+
+
+def test_the_address_and_key_are_inherited_but_extra_options_are_not():
+    second = plan(plan(port=9000, api_key="k", vllm_args={"seed": 1}, vllm_env={"A": 1}))
+    assert (second.endpoint.port, second.launch.env["VLLM_API_KEY"]) == (9000, "k")
+    assert "--seed" not in second.launch.argv
+    assert "A" not in second.launch.env
+
+
+def test_an_empty_key_does_not_open_the_server():
+    assert plan(plan(api_key="k"), api_key="").endpoint.api_key == "k"
+
+
+def test_vllm_args_win_in_any_spelling():
+    release = plan(port=9000, vllm_args={"--port": 9001, "served_model_name": ["a", "b"], "enforce-eager": "false"})
+    assert (release.endpoint.port, release.endpoint.model) == (9001, "a")
+    assert release.launch.argv.count("--served-model-name") == 1
+    assert "--enforce-eager" not in release.launch.argv
+
+
+@pytest.mark.parametrize(
+    "values", [{"api_key": "s3cret"}, {"vllm_args": {"api-key": "s3cret"}}, {"vllm_args": {"hf-token": "s3cret"}}]
+)
+def test_secrets_travel_in_the_environment(values):
+    launch = plan(**values).launch
+    assert "s3cret" not in " ".join(launch.argv)
+    assert "s3cret" in launch.env.values()
+
+
+def test_a_port_that_is_no_number_is_refused():
+    with pytest.raises(DeployError, match="port must be a whole number"):
+        plan(vllm_args={"port": "http"})
+
+
+def test_uv_is_given_pips_index_and_the_environment_wins():
+    listing = ":env:.index-url='https://b.example.com'\nglobal.index-url='https://a.example.com'\nglobal.timeout='9'"
+    assert uv_settings_from(listing) == {"UV_DEFAULT_INDEX": "https://b.example.com"}

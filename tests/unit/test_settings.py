@@ -1,0 +1,100 @@
+import pytest
+import yaml
+
+from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime import cpu_build, managed
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.settings import argument_spec, read_settings
+from tests.support.playbooks import REPO
+
+
+def read(operation="deploy", **values):
+    variables = {"dflash_drafter": "drafter.safetensors", **values}
+    return read_settings(variables, variables.get, operation)
+
+
+def test_every_setting_has_the_same_default_in_both_places_and_a_description():
+    defaults = yaml.safe_load((REPO / "roles/dflash/defaults/main.yml").read_text())
+    assert defaults == {f"dflash_{name}": option.get("default") for name, option in argument_spec().items()}
+    assert all(option["description"] for option in argument_spec().values())
+
+
+def test_the_description_names_the_pinned_versions():
+    description = argument_spec()["vllm_version"]["description"]
+    assert managed.GPU_VERSION in description
+    assert cpu_build.VERSION in description
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "expected"),
+    [
+        ("drafter_remote_src", "false", False),
+        ("drafter_remote_src", "yes", True),
+        ("port", "8000", 8000),
+        ("port", "", None),
+        ("gpus", "0,1", ["0", "1"]),
+        ("gpus", "[2, 3]", ["2", "3"]),
+        ("gpus", 0, ["0"]),
+        ("min_acceptance", 3, 3.0),
+        ("serial", 2, ["2"]),
+        ("serial", [1, "50%"], ["1", "50%"]),
+        ("probe_prompts", '["one, two"]', ["one, two"]),
+        ("drafter_config", '{"block_size": 8}', {"block_size": 8}),
+        ("drafter_sha256", "sha256:" + "AB" * 32, "ab" * 32),
+    ],
+)
+def test_values_are_converted(name, given, expected):
+    assert read(**{f"dflash_{name}": given})[name] == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "given"),
+    [
+        ("port", True),
+        ("port", 70000),
+        ("port", 80.5),
+        ("drafter", ["a", "b"]),
+        ("drafter_remote_src", "maybe"),
+        ("drafter_sha256", "abc"),
+        ("drafter_config", "block_size=8"),
+        ("device", "gpu"),
+        ("vllm_version", 0.3),
+        ("vllm_args", ["--enforce-eager"]),
+        ("vllm_env", {"A": ["b"]}),
+        ("probe_prompts", "one, two"),
+        ("probe_prompts", []),
+        ("min_acceptance", "nan"),
+        ("serial", "half"),
+        ("root", "relative/path"),
+        ("instance", "../other"),
+    ],
+)
+def test_bad_values_are_refused_by_name(name, given):
+    with pytest.raises(DeployError, match=f"^dflash_{name} must be"):
+        read(**{f"dflash_{name}": given})
+
+
+@pytest.mark.parametrize("name", ["dflash_draftr", "dflsh_drafter", "DFLASH_DRAFTER", "dflash-drafter"])
+def test_a_mistyped_name_gets_a_suggestion(name):
+    with pytest.raises(DeployError, match=r"Did you mean dflash_drafter\?"):
+        read(**{name: "x"})
+
+
+def test_other_peoples_variables_are_left_alone():
+    assert read(flask_port=5000, ansible_port=22, vllm_version="1")["port"] is None
+
+
+def test_all_problems_come_at_once_and_no_secret_with_them():
+    with pytest.raises(DeployError) as refusal:
+        read(dflash_port="x", dflash_api_key="hunter2\n", dflash_vllm_env="TOKEN=hunter2")
+    assert len(str(refusal.value).splitlines()) == 3
+    assert "hunter2" not in str(refusal.value)
+
+
+def test_secrets_are_not_returned():
+    assert "hunter2" not in str(read(dflash_api_key="hunter2", dflash_vllm_env={"HF_TOKEN": "hunter2"}))
+
+
+def test_only_a_deploy_needs_the_drafter():
+    assert read("rollback", dflash_drafter=None)["rollback_to"] == "previous"
+    with pytest.raises(DeployError, match="dflash_drafter is not set"):
+        read(dflash_drafter=None)
