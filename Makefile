@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup setup-all demo lint test test-vllm test-all lock
+.PHONY: setup setup-all demo lint test test-vllm test-all lock bench
 
 setup: .venv/.installed
 
@@ -28,14 +28,18 @@ lint: setup
 	$(BIN)/ansible-lint
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist loadgroup -m 'not vllm and not sglang'
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not vllm and not sglang and not slow'
 
 # Real engines take both cores, so these run one at a time.
 test-vllm: setup
 	$(BIN)/pytest -m 'vllm and not sglang'
 
 test-all: test test-vllm
+	$(BIN)/pytest --numprocesses 2 -m slow
 	$(BIN)/pytest -m sglang
+
+bench: setup
+	$(BIN)/python -m benchmarks.configs
 
 lock:
 	uv pip compile --quiet --upgrade --universal --python-version 3.11 --extra dev --no-header --no-annotate \

@@ -3,8 +3,9 @@ from __future__ import annotations
 import json
 
 from ..module_utils._core.files import Json, short_digest
-from ..module_utils._drafter.rebuild import rebuild
+from ..module_utils._drafter.known import Clues
 from ..plugin_utils._controller.action import Action
+from ..plugin_utils._controller.drafter_config import Hints, rebuild_config
 
 
 class ActionModule(Action):
@@ -14,15 +15,23 @@ class ActionModule(Action):
         # Ansible's own subclasses of int and list would fail the exact type checks.
         given = json.loads(json.dumps(arguments))
         drafter, settings = given["drafter"], given["settings"]
-        rebuilt = rebuild(given["tensors"], given["target"], drafter["config"], settings["drafter_config"])
-        guesses = [
-            f"  {name} = {json.dumps(field.value)} ({field.source})"
-            for name, field in sorted(rebuilt.fields.items())
-            if field.guess
-        ]
-        if guesses:
-            heading = f"{variables['inventory_hostname']}: guessed, and set by dflash_drafter_config if wrong:"
-            self._display.display("\n".join([heading, *guesses]), color="yellow")
+        clues = Clues(
+            drafter["origin"],
+            settings["drafter_repo"],
+            drafter["size"],
+            lambda: drafter["checksums"]["model.safetensors"],
+        )
+        hints = Hints(settings["drafter_config"], settings["drafter_sibling"])
+        rebuilt = rebuild_config(given["tensors"], drafter, given["target"], clues, hints)
+        lines = [f"{variables['inventory_hostname']}: {note}" for note in rebuilt.notes]
+        if rebuilt.guessed:
+            lines.append(
+                f"{variables['inventory_hostname']}: these are guesses, which dflash_drafter_config overrides:"
+            )
+            guesses = {name: field for name, field in rebuilt.fields.items() if field.guess}
+            lines += [f"  {name} = {field.shown()} ({field.source})" for name, field in guesses.items()]
+        if lines:
+            self._display.display("\n".join(lines), color="yellow")
         return {
             "id": short_digest([drafter["checksums"], drafter["files"], rebuilt.config]),
             "config": rebuilt.config,

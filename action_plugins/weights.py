@@ -31,9 +31,9 @@ class ActionModule(Action):
             local = local or self._from_hub(found["fetch"])
         if local is None:
             return {"changed": True, "deferred": True}
-        # Refuse a broken file before gigabytes are hashed and sent.
-        header = {"header": read_tensors(Drafter.at(local).path)} if kind == "drafter" else {}
-        return {**self._store(describe(kind, local, paths.memo(), sha256)), **header}
+        model = describe(kind, local, paths.memo(), self._task.check_mode, sha256)
+        header = {"header": read_tensors(Path(model["path"]))} if kind == "drafter" else {}
+        return {**self._store(model), **header}
 
     def _on_controller(self, source: str) -> Path | None:
         folders = [".", self._variables.get("inventory_dir"), self._variables.get("playbook_dir")]

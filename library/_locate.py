@@ -26,7 +26,8 @@ WANTED = {
 def find(module: Module) -> Json:
     instance = Instance.of(module.settings)
     wanted = Wanted(**{name: module.params[name] for name in WANTED})
-    return locate(wanted, survey(instance, module.settings).old, instance.layout.memo(module.check_mode))
+    old = survey(instance, module.settings).old
+    return locate(wanted, old, instance.layout.memo(module.check_mode), module.check_mode)
 
 
 if __name__ == "__main__":

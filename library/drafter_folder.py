@@ -3,13 +3,14 @@ from __future__ import annotations
 from ..module_utils._core.files import Json
 from ..module_utils._core.layout import Layout
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._weights.store import link_files
+from ..module_utils._drafter.folder import fill_folder
 
 DOCUMENTATION = """
 module: drafter_folder
 short_description: Link a drafter's weights into a folder of their own
 description:
   - vLLM loads every weight file in a drafter's folder, so the operator's own folder is never used.
+  - A file whose tensor names have a prefix, which vLLM fails on, is copied without it.
 options:
   settings:
     description: The checked settings, as M(dflash.deploy.settings) returns them.
@@ -44,7 +45,8 @@ ARGUMENTS = {"id": {"type": "str", "required": True}, "files": {"type": "dict", 
 
 def link(module: Module) -> Json:
     folder = Layout.at(module.settings.root).drafters / module.params["id"]
-    return {"changed": link_files(folder, module.params["files"], module.check_mode), "path": str(folder)}
+    changed = fill_folder(folder, module.params["files"], module.check_mode)
+    return {"changed": changed, "path": str(folder)}
 
 
 if __name__ == "__main__":

@@ -10,9 +10,9 @@ class DeployError(Exception):
     """A failure whose message names the cause and the fix. It is shown without a traceback."""
 
 
-def did_you_mean(name: str, known: Iterable[str]) -> str:
+def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     """Return a sentence, with its leading space, that suggests the nearest name; or nothing."""
-    close = difflib.get_close_matches(name, list(known))
+    close = difflib.get_close_matches(name, list(known), cutoff=cutoff)
     # Swapped letters are the commonest slip, and difflib ranks them no higher than a wrong one.
     nearest = sorted(close, key=lambda candidate: sorted(candidate) != sorted(name))
     return f" Did you mean {nearest[0]}?" if nearest else ""

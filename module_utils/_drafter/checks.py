@@ -18,9 +18,9 @@ from .target import TargetModel
 _MAY_DIFFER = ("dtype",)
 
 
-def how_to_set(name: str, value: object = "VALUE") -> str:
-    setting = json.dumps(nested({name: value})).replace('"', "")
-    return f"dflash_drafter_config: {setting} (or --set {name}={value})"
+def how_to_set(name: str) -> str:
+    setting = json.dumps(nested({name: "VALUE"})).replace('"', "")
+    return f"dflash_drafter_config: {setting} (or --set {name}=VALUE)"
 
 
 def contradiction(values: Json, drafter: Geometry, ids: int) -> str | None:
@@ -61,7 +61,7 @@ def check_fields(fields: dict[str, Field], target: TargetModel) -> None:
     for name, what in ((MASK_ID, "mask token"), ("rope_theta", "rope theta")):
         if name not in fields:
             raise DeployError(
-                f"No rule gives this drafter's {what} for {target.name}, and a wrong one would lose the "
+                f"No rule gives this drafter's {what} ({name}) for {target.name}, and a wrong one would lose the "
                 f"speed-up in silence. Ask whoever trained it, and set {how_to_set(name)}."
             )
     is_layer_list = _list_of(_whole(0, target.layers - 1))
@@ -83,6 +83,7 @@ def check_fields(fields: dict[str, Field], target: TargetModel) -> None:
             "a positive whole number or null",
         ),
         "dflash_config.selector_top_k": (_whole(1), "a positive whole number"),
+        "hidden_act": (lambda value: isinstance(value, str), "the name of an activation"),
         "dflash_config": (lambda value: False, "a dict"),
         **dict.fromkeys(("use_sliding_window", "is_causal", "dflash_config.causal"), switch),
     }

@@ -44,7 +44,7 @@ def conventions(drafter: Geometry, target: TargetModel, ids: int) -> list[Eviden
     if drafter.is_dflash2:
         values.update({"is_causal": False, "dflash_config.selector_top_k": 16})
     elif "draft_vocab_size" in drafter.fields:
-        values["dflash_config.causal"] = False
+        values.update({"dflash_config.causal": False, "dflash_config.sample_from_anchor": False})
     evidence = [Evidence("convention: as the target", _like_target(drafter, target), guess=True)]
     if (mask_id := _mask_id(target, ids)) is not None:
         values[MASK_ID] = mask_id
@@ -79,7 +79,9 @@ def _like_target(drafter: Geometry, target: TargetModel) -> Json:
         "rope_theta": rope["rope_theta"],
         **{name: target.config.get(name) for name in ("rms_norm_eps", "max_position_embeddings")},
     }
-    if rope.get("rope_type", rope.get("type")) == "yarn":
+    # Qwen's models are trained without YaRN: where one has it, its operator has added it since.
+    is_qwen = str(target.config.get("model_type")).startswith("qwen")
+    if rope.get("rope_type", rope.get("type")) == "yarn" and not is_qwen:
         foreign = ("rope_theta", "type", "partial_rotary_factor")
         kept = {name: value for name, value in rope.items() if name not in foreign and "mrope" not in name}
         values["rope_scaling"] = {**kept, "rope_type": "yarn"}

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import json
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,6 +27,11 @@ class Field:
     value: Any
     source: str
     guess: bool
+
+    def shown(self) -> str:
+        if isinstance(self.value, list) and self.value and all(kind in (SLIDING, FULL) for kind in self.value):
+            return ", ".join(f"{len(list(run))} x {kind}" for kind, run in itertools.groupby(self.value))
+        return json.dumps(self.value)
 
 
 def weigh(strongest_first: list[Evidence]) -> dict[str, Field]:

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from .._core.errors import DeployError
 from .._core.files import Json
+from .quantised import FLOAT_DTYPES, is_quantised, unpacked
 
 Shapes = dict[str, list[int]]
 
-_DTYPES = {"BF16": "bfloat16", "F16": "float16", "F32": "float32"}
-_LAYER = re.compile(r"layers\.(\d+)\.")
+_LAYER = re.compile(r"layers\.(\d{1,9})\.", re.ASCII)
 _MOST_LAYERS = 256
 _CONVOLUTIONS = ("attention_conv", "mlp_conv")
 _SELECTOR = "candidate_selector"
@@ -37,10 +37,11 @@ class Geometry:
         return "dflash_config.selector_rank" in self.fields
 
 
-def measure(tensors: Json) -> Geometry:
-    shapes: Shapes = {name: list(tensor["shape"]) for name, tensor in tensors.items()}
-    if "fc.weight" not in shapes and "hidden_norm.weight" not in shapes:
-        raise DeployError("The weights are no DFlash drafter: they lack fc.weight and hidden_norm.weight.")
+def measure(tensors: Json, description: Json) -> Geometry:
+    """Take tensors under their plain names. The description, a canonical config, serves only if they are packed."""
+    if is_quantised(tensors):
+        tensors = unpacked(tensors, description)
+    shapes: Shapes = {name: list(tensor["shape"]) for name, tensor in tensors.items() if "rotary_emb." not in name}
     layers = 1 + max((int(match[1]) for name in shapes if (match := _LAYER.match(name))), default=0)
     if layers > _MOST_LAYERS:
         raise DeployError(f"The drafter names {layers} layers, above the limit of {_MOST_LAYERS}. It is damaged.")
@@ -64,6 +65,7 @@ _SIZES = {
     "mlp": ("layers.0.mlp.gate_proj.weight", 0),
     "embedded": ("embed_tokens.weight", 0),
     "drafted": ("lm_head.weight", 0),
+    "mapped": ("t2d", 0),
     "codebook": (f"{_SELECTOR}.predecessor_codebook", 0),
     "rank": (f"{_SELECTOR}.predecessor_codebook", 1),
     "taps": ("layers.0.attention_conv.base_kernel", 1),
@@ -166,9 +168,9 @@ def _fields(size: dict[str, int], layers: int, shapes: Shapes, dtype: str) -> Js
         "num_key_value_heads": _divide(size["key"], size["head"], "number of key heads"),
         "head_dim": size["head"],
         "attention_bias": _has(shapes, "_proj.bias"),
-        "dtype": _DTYPES.get(dtype, "bfloat16"),
+        "dtype": FLOAT_DTYPES.get(dtype, "bfloat16"),
     }
-    if vocabulary := size["embedded"] or size["codebook"] or shapes.get("t2d", [0])[0]:
+    if vocabulary := size["embedded"] or size["codebook"] or size["mapped"]:
         fields["vocab_size"] = vocabulary
     if size["drafted"]:
         fields["draft_vocab_size"] = size["drafted"]

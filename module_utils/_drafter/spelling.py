@@ -88,3 +88,15 @@ def merged(base: Json, over: Json) -> Json:
         both_dicts = isinstance(value, dict) and isinstance(base.get(name), dict)
         result[name] = merged(base[name], value) if both_dicts else value
     return result
+
+
+def other_spellings(config: Json) -> Json:
+    """Return the entries that `canonical` renames, and that vLLM can be given under both names."""
+    spellings = {name: config[name] for name in (*_ALIASES, "rope_parameters") if name in config}
+    if isinstance(own := config.get("dflash_config"), dict):
+        spellings["dflash_config"] = {name: own[name] for name in own if f"dflash_config.{name}" in _ALIASES}
+    # Transformers would take these in place of the rebuilt ones, so they must be complete.
+    rope = spellings.get("rope_parameters")
+    if not (isinstance(rope, dict) and "rope_theta" in rope):
+        spellings.pop("rope_parameters", None)
+    return spellings

@@ -48,7 +48,8 @@ class TargetModel:
         """Return the rotary settings in one dict: those of the full-attention layers, where there are two."""
         given = self.config.get("rope_parameters") or self.config.get("rope_scaling")
         rope: Json = given if isinstance(given, dict) else {}
-        return {"rope_theta": self.config.get("rope_theta"), **rope.get("full_attention", rope)}
+        full = rope.get("full_attention")
+        return {"rope_theta": self.config.get("rope_theta"), **(full if isinstance(full, dict) else rope)}
 
     def layers_read_by(self, drafter: Geometry) -> int:
         """Return how many of our layers the drafter reads. Refuse one that was made for another model."""
@@ -59,6 +60,8 @@ class TargetModel:
             raise self.mismatch(f"its hidden size is {hidden}, and the target's is {self.hidden_size}")
         if vocabulary != self.vocab_size:
             raise self.mismatch(f"its vocabulary has {vocabulary} tokens, and the target's {self.vocab_size}")
+        if drafter.fields.get("draft_vocab_size", 0) > self.vocab_size:
+            raise self.mismatch(f"it drafts from more tokens than the target's vocabulary of {self.vocab_size}")
         if count > self.layers:
             raise self.mismatch(f"it reads {count} layers, and the target has only {self.layers}")
         return count

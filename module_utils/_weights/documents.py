@@ -12,6 +12,10 @@ from .impostors import what_it_is
 MOST_BYTES = 100_000_000
 
 
+class FailedDownload(DeployError):
+    """The file holds something else altogether, such as a sign-in page."""
+
+
 def read_document(path: Path) -> Json:
     """Given bytes, json copes with UTF-16, UTF-32 and a byte-order mark by itself."""
     try:
@@ -23,8 +27,9 @@ def read_document(path: Path) -> Json:
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
-        problem = what_it_is(content[:4096]) or f"is not valid JSON ({error}). Mend it, or fetch it again."
-        raise DeployError(f"{path} {problem}") from error
+        if impostor := what_it_is(content[:4096]):
+            raise FailedDownload(f"{path} {impostor}") from error
+        raise DeployError(f"{path} is not valid JSON ({error}). Mend it, or fetch it again.") from error
     if not isinstance(document, dict):
         raise DeployError(f"{path} holds no JSON object. Fetch it again.")
     return document

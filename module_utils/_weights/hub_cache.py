@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from pathlib import Path
+from pathlib import Path, PurePath
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*", re.ASCII)
 _FILE_ENDINGS = (".safetensors", ".bin", ".pt", ".gguf", ".json")
@@ -14,7 +14,7 @@ def looks_like_hub_id(source: str) -> bool:
     return bool(_HUB_ID.fullmatch(source)) and not source.lower().endswith(_FILE_ENDINGS)
 
 
-def repo_of(path: Path) -> str | None:
+def repo_of(path: PurePath) -> str | None:
     """Return the hub id of a path inside a cache."""
     folder = next((part for part in reversed(path.parts) if part.startswith("models--")), None)
     return folder.removeprefix("models--").replace("--", "/") if folder else None

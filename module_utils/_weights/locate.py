@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,10 +12,13 @@ from pathlib import Path
 from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.memo import Memo
+from .._drafter.layouts import plain_tensors
 from .._host.accounts import Account
 from .._releases.release import Release
 from .hub_cache import cached_snapshots, looks_like_hub_id
 from .model import Drafter, Target
+from .scan import scan
+from .shards import read_tensors
 
 
 @dataclass(frozen=True)
@@ -27,39 +31,45 @@ class Wanted:
     sha256: str | None
 
 
-def describe(kind: str, path: Path, memo: Memo, sha256: str | None = None) -> Json:
+def describe(kind: str, path: Path, memo: Memo, check_mode: bool, sha256: str | None = None) -> Json:
     """Return what the later steps need to know of a model, wherever it lies."""
     if kind == "target":
         target = Target.at(path)
         return {"path": str(target.path), "mib": target.weights_mib(), **target.facts()}
     drafter = Drafter.at(path)
+    # Refuse the wrong kind of file before gigabytes are hashed and sent.
+    plain_tensors(read_tensors(drafter.path)["tensors"])
+    checksums = drafter.checksums(memo, sha256)
+    for name, file in drafter.files().items():
+        if file in drafter.weights and not check_mode:
+            memo.recall(["scan", checksums[name]], functools.partial(scan, file))
     return {
         "path": str(drafter.path),
         "mib": sum(file.stat().st_size for file in drafter.weights) >> 20,
         "files": {name: str(file) for name, file in drafter.files().items()},
-        "checksums": drafter.checksums(memo, sha256),
+        "checksums": checksums,
         **drafter.facts(),
     }
 
 
-def locate(wanted: Wanted, old: Release | None, memo: Memo) -> Json:
+def locate(wanted: Wanted, old: Release | None, memo: Memo, check_mode: bool) -> Json:
     """Return the model under "model", or under "fetch" the source that the controller must send."""
     if wanted.host_paths:
         paths = [Path(os.path.abspath(os.path.expanduser(path))) for path in wanted.host_paths]
         path = next(filter(os.path.lexists, paths), None)
         if path:
-            return {"model": describe(wanted.kind, path, memo, wanted.sha256)}
+            return {"model": describe(wanted.kind, path, memo, check_mode, wanted.sha256)}
     served = str(old.profile.options.get("model") or "") if old and wanted.kind == "target" else ""
     source = wanted.source or served
     if not source:
         raise DeployError("No server runs here whose model could be the target. Set dflash_target.")
     if source.rstrip("/") == served.rstrip("/") and os.path.isabs(source) and os.path.exists(source):
-        return {"model": describe(wanted.kind, Path(source), memo)}
+        return {"model": describe(wanted.kind, Path(source), memo, check_mode)}
     if looks_like_hub_id(source) and not wanted.on_controller:
         for snapshot in _snapshots(source, old, with_options=source == served):
             # A cache often holds a part of a model, such as its tokenizer alone.
             with contextlib.suppress(DeployError):
-                return {"model": describe(wanted.kind, snapshot, memo, wanted.sha256)}
+                return {"model": describe(wanted.kind, snapshot, memo, check_mode, wanted.sha256)}
     if wanted.host_paths:
         raise DeployError(
             f"The {wanted.kind} {wanted.host_paths[0]} does not exist on the host. "

@@ -11,7 +11,7 @@ from pathlib import Path
 from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.memo import Memo
-from .documents import read_document
+from .documents import FailedDownload, read_document
 from .hub_cache import repo_of, snapshot_in
 from .shards import safetensors_in, weight_files
 
@@ -53,9 +53,20 @@ class Drafter:
             files[MASK_EMBEDDING] = mask_embedding
         return files
 
+    @property
+    def size(self) -> int | None:
+        """The size of the weights, where they are one file."""
+        return self.weights[0].stat().st_size if len(self.weights) == 1 else None
+
     def facts(self) -> Json:
-        config = self.companion("config.json")
-        return {"origin": str(self.path), "config": read_document(config) if config else None}
+        facts: Json = {"origin": str(self.path), "size": self.size, "config": None, "notes": []}
+        if config := self.companion("config.json"):
+            try:
+                facts["config"] = read_document(config)
+            except FailedDownload:
+                # This is what the gate leaves, and the very reason for rebuilding.
+                facts["notes"].append(f"{config} is a failed download, not a config, so it is not used.")
+        return facts
 
     def checksums(self, memo: Memo, expected: str | None = None) -> dict[str, str]:
         checksums = {name: memo.sha256(path) for name, path in self.files().items()}

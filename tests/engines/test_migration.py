@@ -6,12 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.shards import read_tensors
 from dflash_deploy._demo import assets
 from tests.support import engines
 from tests.support.lab import Lab, why_unavailable
 from tests.support.lab_hosts import PORT, LabHost, lab_controller
-from tests.support.models import write_weights
+from tests.support.models import drafter_shapes, write_weights
 
 pytestmark = [pytest.mark.vllm, pytest.mark.hosts]
 
@@ -72,18 +71,24 @@ def there_and_back(host, controller, old_engine):
     assert host.sh("systemctl show --value --property=MainPID old") == str(host.pid())
 
 
-def test_from_a_plain_vllm_and_random_weights_are_refused(serve, runtime, drafter, tmp_path):
+def test_from_a_plain_vllm_and_random_weights_are_refused(serve, runtime, tmp_path):
     host, controller = serve(
         engines.vllm_command(runtime.command, assets.target_model(), PORT), engines.VLLM_ENV, "vllm"
     )
     there_and_back(host, controller, "vllm")
 
-    shapes = {name: tensor["shape"] for name, tensor in read_tensors(drafter)["tensors"].items()}
-    run = controller.deploy(dflash_drafter=write_weights(tmp_path / "random.safetensors", shapes))
+    # Another geometry, sharded and under a prefix: to be refused by the gate, vLLM must first load its config.
+    shapes = drafter_shapes(hidden=576, mlp=384, layers=3, heads=4, kv_heads=2, head=128, taps=5, bias=True)
+    for shard in (1, 2):
+        part = {f"model.{name}": shape for name, shape in list(shapes.items())[shard - 1 :: 2]}
+        write_weights(tmp_path / f"random/model-0000{shard}-of-00002.safetensors", part)
+    run = controller.deploy(dflash_drafter=tmp_path / "random")
 
     print(run.output[run.output.index("[ERROR]") :].splitlines()[0])
     run.failed("It is healthy, but its acceptance length is 1.0", "vLLM (old.service) is back and answers")
-    assert '"GET /health HTTP/1.1" 200' in host.sh("cat /opt/dflash/instances/default/logs/failed-*")
+    log = host.sh("cat /opt/dflash/instances/default/logs/failed-*")
+    assert '"GET /health HTTP/1.1" 200' in log
+    assert "(2, 9, 15, 21, 28)" in log
     assert host.sh("systemctl show --value --property=MainPID old") == str(host.pid())
 
 

@@ -1,6 +1,7 @@
 """Small drafters and targets, written with the real safetensors library."""
 
 import json
+import math
 
 import numpy
 from safetensors.numpy import save_file
@@ -79,3 +80,17 @@ def put_in_hub_cache(cache, repo, folder):
         (home / f"blobs/{number}").write_bytes(file.read_bytes())
         (snapshot / file.name).symlink_to(f"../../blobs/{number}")
     return snapshot
+
+
+def write_sparse(path, shapes):
+    """Write a bfloat16 file of any size that takes no room, for tests that read only its header."""
+    header, end = {}, 0
+    for name, shape in shapes.items():
+        start, end = end, end + 2 * math.prod(shape)
+        header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [start, end]}
+    text = json.dumps(header).encode()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(8 + len(text) + end)
+    return path

@@ -3,7 +3,7 @@
 import json
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.settings import SecretSettings, Settings
-from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import rebuild
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
 from ansible_collections.dflash.deploy.plugins.module_utils._releases import operations
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.plan import Staged
@@ -31,7 +31,7 @@ class Steps:
     def __init__(self, host):
         self.host = host
         self.drafter = write_drafter(host.folder / "drafter/model.safetensors").parent
-        rebuilt = rebuild(read_tensors(self.drafter)["tensors"], Target(host.target).facts(), None, {})
+        rebuilt = rebuild(read_tensors(self.drafter)["tensors"], Target(host.target).facts(), Sources())
         (self.drafter / "config.json").write_text(json.dumps(rebuilt.config))
 
     def settings(self, **values):

@@ -8,6 +8,7 @@ dflash_drafter_remote_src: false
 dflash_target_remote_src: false
 dflash_drafter_sha256:
 dflash_drafter_repo:
+dflash_drafter_sibling:
 dflash_drafter_config: {}
 
 # What clients see

@@ -26,6 +26,9 @@ argument_specs:
       dflash_drafter_repo:
         description: The hub id that a bare drafter file came from.
         type: str
+      dflash_drafter_sibling:
+        description: A similar drafter's config.json on the controller, or its hub id. Its fields are used as guesses.
+        type: str
       dflash_drafter_config:
         description: Merged recursively over the rebuilt config.json.
         type: dict

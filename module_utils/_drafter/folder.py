@@ -1,0 +1,25 @@
+"""The folder that vLLM loads a drafter from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from .._weights.header import read_header
+from .._weights.rename import copy_renamed
+from .._weights.store import link_files
+from .layouts import plain_name
+
+
+def _has_prefixes(path: Path) -> bool:
+    return path.is_file() and any(plain_name(name) != name for name in read_header(path).tensors)
+
+
+def fill_folder(folder: Path, files: Mapping[str, str], check_mode: bool) -> bool:
+    """Link each file, or copy it where its tensors must be renamed. Say whether that changed the folder."""
+    prefixed = [name for name, path in files.items() if name.endswith(".safetensors") and _has_prefixes(Path(path))]
+    to_copy = [name for name in prefixed if not (folder / name).is_file()]
+    for name in [] if check_mode else to_copy:
+        copy_renamed(Path(files[name]), folder / name, plain_name)
+    links = {name: path for name, path in files.items() if name not in prefixed}
+    return link_files(folder, links, check_mode) or bool(to_copy)

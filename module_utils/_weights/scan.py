@@ -1,0 +1,81 @@
+"""Reading every tensor for what a checksum cannot show: NaN, infinity, and the holes of an unfinished download."""
+
+from __future__ import annotations
+
+import math
+import re
+from pathlib import Path
+from typing import BinaryIO
+
+from .._core.errors import DeployError
+from .header import BITS, Tensor, read_header
+
+_CHUNK = 8 << 20
+_BLOCK = bytes(4096)
+_LEAST_HOLE = 64 << 10
+_LEAST_HOLE_IN_A_TABLE = 16 << 20
+# A float is not finite when its exponent is all ones. For each dtype: the bits of the last byte, and of the
+# byte before it, that must then all be set.
+_EXPONENT_BITS = {
+    "BF16": (0x7F, 0x80),
+    "F32": (0x7F, 0x80),
+    "F64": (0x7F, 0xF0),
+    "F16": (0x7C, 0),
+    "F8_E5M2": (0x7C, 0),
+    "F8_E4M3": (0x7F, 0),
+}
+_NEVER_ZERO = re.compile(r"(_proj|\bfc|norm)\.(weight|weight_packed|qweight)$")
+
+
+def scan(path: Path) -> int:
+    """Return how many tensors were read, or raise for the first that is unsound."""
+    tensors = read_header(path).tensors
+    with path.open("rb") as file:
+        for name, tensor in sorted(tensors.items(), key=lambda item: item[1].start):
+            if problem := _problem(file, tensor, _least_hole(name, tensor)):
+                raise DeployError(f"{path} is unsound: its tensor {name} {problem}")
+    return len(tensors)
+
+
+def _least_hole(name: str, tensor: Tensor) -> float:
+    """Return the shortest stretch of zeros that training cannot have left in this tensor."""
+    size = tensor.end - tensor.start
+    if size and _NEVER_ZERO.search(name):
+        row = size // tensor.shape[0] if tensor.shape else size
+        return min(size, max(_LEAST_HOLE, 4 * row))
+    # A vocabulary's unused rows may well be zero, and so may a bias or a table of offsets.
+    if len(tensor.shape) == 2 and tensor.dtype in _EXPONENT_BITS and size > _LEAST_HOLE:
+        return min(_LEAST_HOLE_IN_A_TABLE, size // 2)
+    return math.inf
+
+
+def _problem(file: BinaryIO, tensor: Tensor, least_hole: float) -> str | None:
+    file.seek(tensor.start)
+    zeros = 0
+    for start in range(tensor.start, tensor.end, _CHUNK):
+        chunk = file.read(min(_CHUNK, tensor.end - start))
+        if not _is_finite(chunk, tensor.dtype):
+            return "holds NaN or infinity. Download it again; if that changes nothing, its training diverged."
+        for offset in range(0, len(chunk), len(_BLOCK)):
+            block = _BLOCK[: len(chunk) - offset]
+            zeros = zeros + len(block) if chunk.startswith(block, offset) else 0
+            if zeros >= least_hole:
+                where = start + offset + len(block) - zeros
+                return f"is zero-filled from byte {where:,}, as an unfinished download leaves it. Download it again."
+    return None
+
+
+def _flags(data: bytes, bits: int) -> bytes:
+    return data.translate(bytes(value & bits == bits for value in range(256)))
+
+
+def _is_finite(chunk: bytes, dtype: str) -> bool:
+    """Work on whole slices, since a loop over values would take minutes, and hosts have no NumPy."""
+    if dtype not in _EXPONENT_BITS:
+        return True
+    width, (last_bits, previous_bits) = BITS[dtype] // 8, _EXPONENT_BITS[dtype]
+    suspects = _flags(chunk[width - 1 :: width], last_bits)
+    if 1 not in suspects:
+        return True
+    confirmed = _flags(chunk[width - 2 :: width], previous_bits) if previous_bits else suspects
+    return not int.from_bytes(suspects, "little") & int.from_bytes(confirmed, "little")

@@ -1,0 +1,62 @@
+"""Gathering the evidence that only the controller can reach, for the playbooks and the command line alike."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import yaml
+
+from ...module_utils._core.errors import DeployError
+from ...module_utils._core.files import Json
+from ...module_utils._drafter.known import Clues
+from ...module_utils._drafter.rebuild import Rebuilt, Sources, rebuild
+from ...module_utils._drafter.spelling import is_drafter_config
+from ...module_utils._weights.documents import read_document
+from ...module_utils._weights.hub_cache import looks_like_hub_id
+from . import hub
+from .paths import ROLES
+
+TEMPLATE = ROLES / "drafter/templates/config.json.j2"
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the operator has said about the drafter."""
+
+    overrides: Json = field(default_factory=dict)
+    sibling: str | None = None
+    use_table: bool = True
+
+
+def known_drafters() -> list[Json]:
+    text = (ROLES / "drafter/files/known_drafters.yml").read_text()
+    return list(yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
+
+
+def rebuild_config(tensors: Json, drafter_facts: Json, target_facts: Json, clues: Clues, hints: Hints) -> Rebuilt:
+    notes = list(drafter_facts["notes"])
+    shipped, from_hub = drafter_facts["config"], None
+    if clues.repo and not (shipped and is_drafter_config(shipped)):
+        try:
+            from_hub = hub.fetch_config(clues.repo)
+        except DeployError as error:
+            notes.append(f"{error} Its config is rebuilt without it.")
+    sources = Sources(
+        overrides=hints.overrides,
+        shipped=shipped,
+        hub=from_hub,
+        sibling=_sibling_config(hints.sibling) if hints.sibling else None,
+        table=known_drafters() if hints.use_table else (),
+        clues=clues,
+    )
+    rebuilt = rebuild(tensors, target_facts, sources)
+    return replace(rebuilt, notes=[*notes, *rebuilt.notes])
+
+
+def _sibling_config(source: str) -> Json:
+    path = Path(os.path.expanduser(source))
+    if not path.exists() and looks_like_hub_id(source):
+        return hub.fetch_config(source)
+    return read_document(path / "config.json" if path.is_dir() else path)

@@ -1,0 +1,79 @@
+"""`dflash-deploy config`: the config on standard output, and where each field came from on standard error."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import sys
+from dataclasses import asdict
+
+import jinja2
+
+from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.checks import how_to_set
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Clues
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Rebuilt
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.spelling import merged
+from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Drafter, Target
+from ansible_collections.dflash.deploy.plugins.module_utils._weights.shards import read_tensors
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import paths
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.drafter_config import (
+    TEMPLATE,
+    Hints,
+    rebuild_config,
+)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    hints = Hints(_overrides(arguments.set), arguments.sibling, use_table=not arguments.no_known)
+    drafter, target = Drafter.at(arguments.drafter), Target.at(arguments.target)
+    tensors = read_tensors(drafter.path)["tensors"]
+    clues = Clues(str(drafter.path), arguments.repo, drafter.size, lambda: paths.memo().sha256(drafter.weights[0]))
+    rebuilt = rebuild_config(tensors, drafter.facts(), target.facts(), clues, hints)
+    for note in rebuilt.notes:
+        print(note, file=sys.stderr)
+    template = jinja2.Template(TEMPLATE.read_text(), trim_blocks=True, undefined=jinja2.StrictUndefined)
+    text = template.render(drafter_config=rebuilt.config)
+    if arguments.json:
+        fields = {name: asdict(field) for name, field in rebuilt.fields.items()}
+        report = {"config": json.loads(text), "guessed": rebuilt.guessed, "fields": fields, "notes": rebuilt.notes}
+        print(json.dumps(report, indent=2))
+    else:
+        print(text, flush=True)
+        _show_sources(rebuilt)
+
+
+def _overrides(assignments: list[str]) -> Json:
+    overrides: Json = {}
+    for assignment in assignments:
+        key, _, text = assignment.partition("=")
+        try:
+            value = json.loads(text)
+        except (ValueError, RecursionError):
+            value = key = ""
+        if not all(key.split(".")):
+            raise DeployError(
+                f"--set {assignment} is not a dotted key and a JSON value. Write it like "
+                "dflash_config.mask_token_id=4, with text in double quotes."
+            )
+        for part in reversed(key.split(".")):
+            value = {part: value}
+        overrides = merged(overrides, value)
+    return overrides
+
+
+def _show_sources(rebuilt: Rebuilt) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    table = Table(Column("Field", no_wrap=True), Column("Value", overflow="fold"), "Source", box=None, pad_edge=False)
+    for name, field in sorted(rebuilt.fields.items(), key=lambda item: item[1].guess):
+        source = f"GUESS: {field.source}" if field.guess else field.source
+        table.add_row(Text(name), Text(field.shown()), Text(source), style="yellow" if field.guess else None)
+    console = Console(stderr=True, highlight=False, markup=False)
+    console.print(table)
+    example = next((name for name, field in reversed(rebuilt.fields.items()) if field.guess), "block_size")
+    console.print(f"\nOverride a field with --set FIELD=JSON, or in the inventory. For {example}:")
+    console.print(f"  {how_to_set(example)}", soft_wrap=True)

@@ -1,0 +1,127 @@
+"""Files as people really keep them, and our header reader against the library's."""
+
+import json
+
+import numpy
+import pytest
+import safetensors
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+from safetensors.numpy import load_file
+
+from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.folder import fill_folder
+from ansible_collections.dflash.deploy.plugins.module_utils._weights import locate
+from ansible_collections.dflash.deploy.plugins.module_utils._weights.header import read_header
+from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Drafter
+from ansible_collections.dflash.deploy.plugins.module_utils._weights.scan import scan
+from tests.support.models import drafter_shapes, put_in_hub_cache, random_tensors, write_sparse, write_weights
+
+SHAPES = drafter_shapes()
+REUSING_ONE_FILE = settings(suppress_health_check=[HealthCheck.function_scoped_fixture], max_examples=400)
+
+
+@pytest.mark.parametrize("name", ["é ü/MY DRAFTER.SafeTensors", "download", "weights.bin", "model.safetensors?dl=1"])
+def test_any_name(config, drafter, tmp_path, name):
+    assert config(write_weights(tmp_path / "in" / name, SHAPES)).json == config(drafter).json
+
+
+def test_home_links_folders_and_the_hub_cache(config, drafter, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "link").symlink_to(drafter)
+    snapshot = put_in_hub_cache(tmp_path / "hub", "acme/drafter", drafter.parent)
+    drafter.with_name("._weights.safetensors").write_bytes(b"what macOS adds")
+    for path in ("~/drafter/weights.safetensors", tmp_path / "link", drafter.parent, snapshot, snapshot.parents[1]):
+        assert config(path).json == config(drafter).json
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_configs_saved_on_windows(config, drafter, target, encoding):
+    expected = config(drafter, "--set", "block_size=8").json["config"]
+    documents = {drafter.parent: expected, target: json.loads((target / "config.json").read_text())}
+    for folder, document in documents.items():
+        (folder / "config.json").write_text(json.dumps(document, indent=2), encoding=encoding, newline="\r\n")
+    assert config(drafter).json["config"] == expected
+
+
+def test_shards_with_a_prefix_are_staged_under_plain_names(config, drafter, tmp_path):
+    expected = {}
+    for number in (1, 2):
+        part = dict(list(SHAPES.items())[number - 1 :: 2])
+        expected |= random_tensors(part)
+        prefixed = {f"model.{name}": shape for name, shape in part.items()}
+        shard = write_weights(tmp_path / f"shards/part-{number}-of-2.safetensors", prefixed)
+    assert config(shard).json == config(drafter).json
+
+    files = {name: str(path) for name, path in Drafter.at(shard).files().items()}
+    assert [fill_folder(tmp_path / "staged", files, check_mode=False) for _ in range(2)] == [True, False]
+    staged = {name: tensor for file in (tmp_path / "staged").iterdir() for name, tensor in load_file(file).items()}
+    numpy.testing.assert_equal(staged, expected)
+
+
+def test_staging_scans_once_per_checksum(drafter, tmp_path, monkeypatch):
+    scanned = []
+    monkeypatch.setattr(locate, "scan", lambda path: scanned.append(path) or scan(path))
+    memo, copy = Memo(tmp_path / "memo"), write_weights(tmp_path / "copy.safetensors", SHAPES)
+    for path in (drafter, copy):
+        locate.describe("drafter", path, memo, check_mode=False)
+    assert scanned == [drafter]
+    with pytest.raises(DeployError, match="zero-filled"):
+        locate.describe("drafter", write_sparse(tmp_path / "empty.safetensors", SHAPES), memo, check_mode=False)
+
+
+def test_every_bfloat16_exponent_is_judged_as_numpy_judges_it(tmp_path):
+    path = write_sparse(tmp_path / "one.safetensors", {"value": [1]})
+    header = path.read_bytes()[:-2]
+    for bits in range(0, 1 << 16, 0x40):
+        path.write_bytes(header + bits.to_bytes(2, "little"))
+        try:
+            accepted = scan(path) == 1
+        except DeployError:
+            accepted = False
+        assert accepted == numpy.isfinite(numpy.uint32(bits << 16).view(numpy.float32))
+
+
+def ours(path):
+    try:
+        return {name: tensor.shape for name, tensor in read_header(path).tensors.items()}
+    except DeployError:
+        return None
+
+
+def the_librarys(path):
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            return {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118
+    except Exception:
+        return None
+
+
+@REUSING_ONE_FILE
+@given(
+    position=st.integers(0, 170),
+    removed=st.sampled_from([0, 1, 1, 1, 2, 1000]),
+    inserted=st.binary(max_size=1) | st.sampled_from([bytes([char]) for char in b'0189-." ,:[]{}e']),
+)
+def test_a_damaged_header_gets_the_librarys_verdict_and_no_crash(tmp_path, position, removed, inserted):
+    path = write_weights(tmp_path / "w.safetensors", {"a": [2, 3], "b": [4]})
+    content = path.read_bytes()
+    path.write_bytes(content[:position] + inserted + content[position + removed :])
+    assert ours(path) == the_librarys(path)
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(["F32", "x"]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["dtype", "shape"]), inner),
+    max_leaves=5,
+)
+
+
+@REUSING_ONE_FILE
+@given(key=st.sampled_from(["dtype", "shape", "data_offsets"]), value=JSON)
+def test_any_value_in_a_header_is_read_or_refused_cleanly(tmp_path, key, value):
+    text = json.dumps({"a": {"dtype": "F32", "shape": [1], "data_offsets": [0, 4], key: value}}).encode()
+    path = tmp_path / "w.safetensors"
+    path.write_bytes(len(text).to_bytes(8, "little") + text + bytes(4))
+    assert ours(path) == the_librarys(path)
