@@ -28,7 +28,13 @@ _LINES_SHOWN = 15
 
 
 def write_inventory(path: Path, settings: Json) -> None:
-    connection = {"ansible_connection": "local", "ansible_python_interpreter": sys.executable, "ansible_become": False}
+    connection = {
+        "ansible_connection": "local",
+        "ansible_python_interpreter": sys.executable,
+        "ansible_become": False,
+        # The default goes by the password file, where a container's user often has no home.
+        "ansible_remote_tmp": str(path.with_name("tmp")),
+    }
     group = {"hosts": {"localhost": connection}, "vars": settings}
     path.write_text(yaml.safe_dump({"gpu_hosts": group}, sort_keys=False))
 
@@ -75,5 +81,5 @@ class _Events:
             self.summary = data["res"]["hosts"]
         elif kind == "runner_on_ok":
             self.on_done(data["task"])
-        elif kind == "runner_on_failed" and not data.get("ignore_errors"):
+        elif kind in ("runner_on_failed", "runner_on_unreachable") and not data.get("ignore_errors"):
             self.first_failure = self.first_failure or data["res"].get("msg")
