@@ -50,6 +50,8 @@ def find(module: Module) -> Json:
     found = survey(instance, settings)
     for flag, reason in found.dropped.items():
         module.warn(f"The old server's {flag} is not carried over: {reason}.")
+    for warning in found.warnings:
+        module.warn(warning)
     return {
         "changed": bool(restored),
         "server": describe(found.old),

@@ -21,15 +21,17 @@ def option_name(flag: str) -> str:
 
 
 def parse_options(words: Sequence[str]) -> tuple[list[str], list[tuple[str, object]]]:
-    """Return the leading positional words, and each option in order: True, a string or a list."""
+    """Return the positional words that are plainly so, and each option in order: True, a string or a list."""
     positional: list[str] = []
     options: list[tuple[str, list[str]]] = []
+    open_values = positional
     for word in words:
         flag, equals, value = word.partition("=")
         if _FLAG.match(flag) and " " not in flag:
             options.append((option_name(flag), [value] if equals else []))
+            open_values = positional if equals else options[-1][1]
         else:
-            (options[-1][1] if options else positional).append(word)
+            open_values.append(word)
     return positional, [(name, values[0] if len(values) == 1 else values or True) for name, values in options]
 
 

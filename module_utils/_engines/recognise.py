@@ -22,6 +22,12 @@ _ENTRY_POINTS = {
     ("vllm", "serve"): "vllm",
 }
 
+# vLLM's options that take several values, and those that take none.
+_LISTS = re.compile(r"served-model-name|api-key|.*(modules|sizes|patterns|processors|domains|params|plugins|traces)")
+_SWITCHES = re.compile(
+    r"(enable|disable|no|skip|use|trust|enforce|allow|calculate)-.*|async-scheduling|language-model-only|ep|O\d"
+)
+
 
 @dataclass(frozen=True)
 class ServerCommand:
@@ -30,12 +36,28 @@ class ServerCommand:
 
     def translate(self, cwd: Path) -> Translation:
         positional, options = parse_options(self.arguments)
+        if self.engine == "vllm" and not positional and "model" not in dict(options):
+            positional, options = _take_late_model(options)
         options = [("model", model) for model in positional[:1]] + options
         if config := dict(options).get("config"):
             # The later of two values wins, and the command line outranks the file.
             options = read_options_file(cwd / str(config)) + [pair for pair in options if pair[0] != "config"]
         translate = sglang.translate if self.engine == "sglang" else vllm.carry_over
         return translate(options).with_paths_from(cwd)
+
+
+def _take_late_model(options: list[tuple[str, object]]) -> tuple[list[str], list[tuple[str, object]]]:
+    """Find the model of `vllm serve --port 8000 org/m`: the one word too many for the option before it."""
+    for index, (name, value) in enumerate(options):
+        kept: object
+        if isinstance(value, list) and len(value) == 2 and not _LISTS.fullmatch(name):
+            kept, model = value
+        elif isinstance(value, str) and _SWITCHES.fullmatch(name):
+            kept, model = True, value
+        else:
+            continue
+        return [model], [*options[:index], (name, kept), *options[index + 1 :]]
+    return [], options
 
 
 def recognise(argv: Sequence[str]) -> ServerCommand | None:

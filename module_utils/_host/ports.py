@@ -6,6 +6,7 @@ import contextlib
 import errno
 import os
 import socket
+import struct
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,10 +16,21 @@ from .processes import Process
 _LISTEN = "0A"
 
 
+def _listeners() -> dict[str, tuple[str, int]]:
+    """Return the address of each listening socket, by the name that it has among a process's open files."""
+    found = {}
+    for family, name in ((socket.AF_INET, "tcp"), (socket.AF_INET6, "tcp6")):
+        table = Path("/proc/thread-self/net", name)
+        for row in map(str.split, table.read_text().splitlines()[1:] if table.exists() else []):
+            if row[3] == _LISTEN:
+                digits, port = row[1].split(":")
+                packed = b"".join(struct.pack("=I", int(digits[at : at + 8], 16)) for at in range(0, len(digits), 8))
+                found[f"socket:[{row[9]}]"] = socket.inet_ntop(family, packed), int(port, 16)
+    return found
+
+
 def _listening_sockets(port: int) -> set[str]:
-    tables = [table for table in (Path("/proc/net/tcp"), Path("/proc/net/tcp6")) if table.exists()]
-    rows = [line.split() for table in tables for line in table.read_text().splitlines()[1:]]
-    return {f"socket:[{row[9]}]" for row in rows if row[3] == _LISTEN and row[1].endswith(f":{port:04X}")}
+    return {name for name, address in _listeners().items() if address[1] == port}
 
 
 def _open_files(process: Process) -> set[str]:
@@ -37,6 +49,15 @@ def listens(processes: Iterable[Process], port: int) -> bool | None:
         return any(sockets & _open_files(process) for process in processes)
     except PermissionError:
         return None
+
+
+def listening_addresses(process: Process) -> list[tuple[str, int]]:
+    """Return where a process listens in our network, as far as the kernel will show us."""
+    try:
+        files = _open_files(process)
+    except PermissionError:
+        return []
+    return sorted(address for name, address in _listeners().items() if name in files)
 
 
 def check_address(listen: str, port: int) -> None:

@@ -63,6 +63,13 @@ class Process:
     def environment(self) -> dict[str, str]:
         return dict(entry.split("=", 1) for entry in self._strings("environ") if "=" in entry[1:])
 
+    def link(self, name: str) -> str | None:
+        """Return where `cwd`, `exe` or `fd/N` leads, or None if it is gone or hidden from us."""
+        try:
+            return os.readlink(self.folder / name)
+        except OSError:
+            return None
+
     def status(self, key: str) -> list[str]:
         lines = (self.folder / "status").read_text(errors="replace").splitlines()
         return next((line.split()[1:] for line in lines if line.startswith(f"{key}:")), [])

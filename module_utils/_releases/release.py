@@ -41,6 +41,12 @@ class Unit:
 
     name: str
     boot_links: dict[str, str]
+    # Whose own systemd has the unit, if it is not the system's.
+    user: Account | None = None
+
+    @classmethod
+    def from_record(cls, record: Json) -> Unit:
+        return cls(**{**record, "user": record.get("user") and Account(**record["user"])})
 
 
 @dataclass(frozen=True)
@@ -76,7 +82,7 @@ class Release:
             "endpoint": Endpoint(**record["endpoint"]),
             "profile": Profile(**record["profile"]),
             "footprint": Footprint(**record["footprint"]),
-            "unit": record["unit"] and Unit(**record["unit"]),
+            "unit": record["unit"] and Unit.from_record(record["unit"]),
         }
         return cls(**{**record, **parts})
 

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from .._adoption.adopt import adopt
+from .._adoption.running import RunningServer, running_servers
+from .._adoption.units import may_start_at_boot
 from .._core.errors import DeployError
 from .._core.settings import Settings
 from .._host.gpus import Gpu, read_gpus, to_uuids
 from .._host.ports import listens
 from .._services.choose import service_for
-from .adopt import adopt
 from .instance import Instance
 from .release import Release
-from .running import RunningServer, running_servers
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Survey:
     gpus: list[Gpu]
     # The old server's flags that vLLM will not get, each with the reason.
     dropped: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
 
 
 def survey(instance: Instance, settings: Settings) -> Survey:
@@ -30,6 +32,11 @@ def survey(instance: Instance, settings: Settings) -> Survey:
     servers = [server for server in running_servers() if server.port not in taken]
     if recorded and not recorded.adopted:
         server = _usurper(instance, recorded, servers)
+        if server and settings.replace not in ("auto", str(server.port)):
+            raise DeployError(
+                f"{server} has taken the port of {recorded}, and dflash_replace is {settings.replace}. "
+                f"Set dflash_replace to {server.port} to replace it, or stop it yourself."
+            )
     else:
         server = _choose(servers, settings, recorded)
     if server is None:
@@ -38,7 +45,19 @@ def survey(instance: Instance, settings: Settings) -> Survey:
     if settings.replace == "auto" and _is_bystander(old, settings, gpus):
         return Survey(recorded, gpus)
     service_for(instance, old).check_startable()
-    return Survey(old, gpus, server.translation.dropped)
+    unit = may_start_at_boot(server.process) if old.runner == "process" else None
+    warnings = [f"{server} was started inside {unit}, which may start it again at boot."] if unit else []
+    return Survey(old, gpus, server.translation.dropped, warnings)
+
+
+def usurper(instance: Instance, recorded: Release) -> Release | None:
+    """Adopt the server, if any, that listens on the recorded release's port and is not that release."""
+    server = _usurper(instance, recorded, running_servers())
+    if server is None:
+        return None
+    found = adopt(server, read_gpus() if recorded.footprint.gpus else [])
+    service_for(instance, found).check_startable()
+    return found
 
 
 def _usurper(instance: Instance, recorded: Release, servers: list[RunningServer]) -> RunningServer | None:
@@ -61,6 +80,11 @@ def _choose(servers: list[RunningServer], settings: Settings, recorded: Release 
     running = ", ".join(map(str, servers)) or "none"
     if named and (named != recorded_port or any(server.port == named for server in servers)):
         raise DeployError(f"dflash_replace is {named}, but no single server has that port. Running: {running}.")
+    if not named and recorded and servers:
+        raise DeployError(
+            f"{recorded} is recorded on port {recorded_port}, where no single server runs now. Running: {running}. "
+            f"Set dflash_replace to {recorded_port} to carry on from the record, or to the port of the one to replace."
+        )
     if not named and len(servers) > 1:
         raise DeployError(f"Several servers run here: {running}. Set dflash_replace to the port of one of them.")
     return servers[0] if servers and not named else None

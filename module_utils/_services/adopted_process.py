@@ -5,11 +5,13 @@ from __future__ import annotations
 import subprocess
 from pathlib import Path
 
+from .._adoption.running import running_servers
+from .._adoption.units import owning_unit
 from .._host import systemd
+from .._host.ports import listens
 from .._host.processes import Process, end_tree, with_descendants
 from .._releases.instance import Instance
 from .._releases.release import Release
-from .._releases.running import owning_unit, running_servers
 from .base import STOP_GRACE, Service
 from .log_file import LogTail
 
@@ -22,9 +24,14 @@ class AdoptedProcess(Service):
         self._tails = [LogTail(Path(path)) for path in paths]
 
     def main_process(self) -> Process | None:
-        arguments = self.release.launch.argv[1:]
-        matches = (server.process for server in running_servers() if server.in_our_namespaces)
-        return next((process for process in matches if process.argv()[1:] == arguments), None)
+        launch = self.release.launch
+        for server in running_servers():
+            # The same words, such as `--config config.yaml`, start another server in another folder.
+            alike = server.process.argv()[1:] == launch.argv[1:] and server.process.link("cwd") == launch.cwd
+            port = self.release.endpoint.port
+            if alike and server.in_our_namespaces and (server.port == port or listens([server.process], port)):
+                return server.process
+        return None
 
     def processes(self) -> set[Process]:
         main = self.main_process()
@@ -45,7 +52,7 @@ class AdoptedProcess(Service):
             return
         # A unit made by systemd-run vanishes once stopped, so its server is adopted as a process.
         if unit := owning_unit(main):
-            systemd.stop(unit, grace)
+            systemd.stop(unit.name, grace, unit.user)
         else:
             end_tree(main, grace)
 

@@ -1,17 +1,23 @@
-"""The operator's own systemd unit. Its file is never touched."""
+"""The operator's own systemd unit, the system's or a user's. Its file is never touched."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import time
 from pathlib import Path
 
+from .._adoption.running import server_among
 from .._core.errors import DeployError
 from .._core.files import make_folder, write_atomically
+from .._core.waiting import wait_until
 from .._host import systemd
+from .._host.accounts import Account
+from .._host.impersonation import as_user
 from .._host.processes import Process
 from .._releases.release import Unit
-from .base import STOP_GRACE, Service
+from .adopted import Adopted
+from .base import STOP_GRACE
 
 _HOLD = """\
 # Written by dflash-deploy, and removed by rollback.yml.
@@ -19,15 +25,21 @@ _HOLD = """\
 [Unit]
 ConditionPathExists=!/
 """
+_SETTLE_TIMEOUT = 120
 
 
-def boot_links(unit_name: str) -> dict[str, str]:
+def boot_links(name: str, user: Account | None) -> dict[str, str]:
     """Return what `systemctl enable` made. `disable` would also delete a unit file that is itself a link."""
-    links = [path for kind in ("wants", "requires") for path in systemd.UNIT_FOLDER.glob(f"*.{kind}/*")]
-    return {str(link): os.readlink(link) for link in sorted(links) if link.name == unit_name and link.is_symlink()}
+    folder = systemd.unit_folder(user)
+
+    def read() -> dict[str, str]:
+        links = [path for kind in ("wants", "requires") for path in folder.glob(f"*.{kind}/*")]
+        return {str(link): os.readlink(link) for link in sorted(links) if link.name == name and link.is_symlink()}
+
+    return as_user(user, read)
 
 
-class AdoptedUnit(Service):
+class AdoptedUnit(Adopted):
     @property
     def _unit(self) -> Unit:
         assert self.release.unit is not None
@@ -35,21 +47,56 @@ class AdoptedUnit(Service):
 
     @property
     def _hold_file(self) -> Path:
-        return systemd.UNIT_FOLDER / f"{self._unit.name}.d" / "dflash-hold.conf"
+        return systemd.unit_folder(self._unit.user) / f"{self._unit.name}.d" / "dflash-hold.conf"
+
+    def _show(self, name: str) -> str:
+        return systemd.show(self._unit.name, name, self._unit.user)
+
+    def _systemctl(self, *arguments: str) -> None:
+        systemd.systemctl(*arguments, user=self._unit.user)
+
+    def _members(self) -> set[Process]:
+        return systemd.members(self._unit.name, self._unit.user) if systemd.is_running(self._unit.user) else set()
+
+    def _server(self) -> Process | None:
+        return server_among(self._members(), self.release.endpoint.port)
 
     def main_process(self) -> Process | None:
-        return systemd.main_process(self._unit.name)
-
-    def processes(self) -> set[Process]:
-        return systemd.members(self._unit.name)
+        if not systemd.is_running(self._unit.user):
+            return None
+        # A unit that leaves its server to nohup has no main process.
+        return self._server() or systemd.main_process(self._unit.name, self._unit.user)
 
     def check_startable(self) -> None:
-        super().check_startable()
-        state = systemd.show(self._unit.name, "LoadState")
-        if state != "loaded":
+        self._check_files()
+        if systemd.is_running(self._unit.user) and (state := self._show("LoadState")) != "loaded":
             raise DeployError(f"{self.release} could not be started: its unit is {state}. Put it back first.")
 
     def start(self, timeout: float) -> Process | None:
+        systemd.ensure_running(self._unit.user)
+        state = self._show("ActiveState")
+        # RemainAfterExit keeps a unit active without its server, and starting an active unit does nothing.
+        if state == "deactivating" or (state == "active" and not self.main_process()):
+            self._stop_unit(STOP_GRACE)
+        as_user(self._unit.user, self._allow_at_boot)
+        self._systemctl("daemon-reload")
+        if self._server():
+            return self.main_process()
+        self._end_leftovers()
+        # A unit that has hit its start limit refuses to start until this is done.
+        with contextlib.suppress(DeployError):
+            self._systemctl("reset-failed", "--", self._unit.name)
+        # The job of a oneshot unit lasts as long as a server in its foreground does.
+        self._systemctl("start", "--no-block", "--", self._unit.name)
+        wait_until(self._has_started_or_failed, timeout)
+        return self.main_process()
+
+    def _has_started_or_failed(self) -> bool:
+        if self._show("Job") not in ("", "0"):
+            return bool(self._server())
+        return bool(self.main_process()) or not self._members()
+
+    def _allow_at_boot(self) -> None:
         self._hold_file.unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             self._hold_file.parent.rmdir()
@@ -57,18 +104,31 @@ class AdoptedUnit(Service):
             if not os.path.lexists(link):
                 make_folder(Path(link).parent)
                 os.symlink(target, link)
-        systemd.systemctl("daemon-reload")
-        return systemd.start(self._unit.name, timeout)
 
     def stop(self, grace: float = STOP_GRACE) -> None:
-        name = self._unit.name
-        for link in boot_links(name):
-            os.unlink(link)
-        systemd.systemctl("daemon-reload")
-        if any(systemd.show(name, reason) for reason in ("WantedBy", "RequiredBy", "TriggeredBy")):
-            write_atomically(self._hold_file, _HOLD.encode())
-            systemd.systemctl("daemon-reload")
-        systemd.stop(name, grace)
+        user = self._unit.user
+        for link in boot_links(self._unit.name, user):
+            as_user(user, Path(link).unlink)
+        if not systemd.is_running(user):
+            return
+        self._systemctl("daemon-reload")
+        if any(map(self._show, ("WantedBy", "RequiredBy", "BoundBy", "UpheldBy", "TriggeredBy"))):
+            as_user(user, lambda: write_atomically(self._hold_file, _HOLD.encode()))
+            self._systemctl("daemon-reload")
+        self._stop_unit(grace)
+
+    def _stop_unit(self, grace: float) -> None:
+        def stopped() -> bool:
+            return self._show("ActiveState") in ("inactive", "failed")
+
+        deadline, server = time.monotonic() + grace, self._server()
+        self._note_processes()
+        if self._show("LoadState") != "not-found" or not stopped():
+            self._systemctl("stop", "--no-block", "--", self._unit.name)
+        wait_until(stopped, grace)
+        # With KillMode=process or none, systemd has not told the server.
+        self._end(server, deadline - time.monotonic())
+        wait_until(stopped, _SETTLE_TIMEOUT)
 
     def log(self) -> str:
-        return systemd.journal(self._unit.name, self._since)
+        return systemd.journal(self._unit.name, self._since, self._unit.user)

@@ -10,7 +10,7 @@ import time
 from .._core.errors import DeployError
 from .._host.processes import Process
 from .._releases.instance import Instance
-from .._releases.release import Release
+from .._releases.release import Launch, Release
 
 # SGLang drains with no deadline of its own.
 STOP_GRACE = 30
@@ -46,10 +46,24 @@ class Service(abc.ABC):
         return True
 
     def check_startable(self) -> None:
+        self._check_launch(self.release.launch)
+
+    def _check_files(self, *paths: str) -> None:
+        """Look as the server's user too, since root is nobody on an NFS home."""
         launch = self.release.launch
-        for path in (launch.program, launch.cwd):
-            if not os.path.exists(path):
+        for path in paths or (launch.program, launch.cwd):
+            if not os.path.exists(path) and not launch.account.may(os.F_OK, path):
                 raise DeployError(f"{self.release} could not be started: {path} is gone. Put it back first.")
+
+    def _check_launch(self, launch: Launch) -> None:
+        """Ask what the launcher will: it enters the folder as root or as the user, and runs the program as the user."""
+        self._check_files(launch.program, launch.cwd)
+        for path in [launch.program] if os.access(launch.cwd, os.X_OK) else [launch.cwd, launch.program]:
+            if not launch.account.may(os.X_OK, path):
+                raise DeployError(
+                    f"{self.release} could not be started: {launch.account.name} may not use {path}. "
+                    "Open it and the folders above it to that user."
+                )
 
     def launcher(self) -> list[str]:
         """Return a command that becomes the recorded server. Only paths appear in it."""

@@ -9,7 +9,7 @@ import signal
 from typing import NoReturn
 
 from .._host.processes import all_processes, kill_tree
-from .._releases.release import Release
+from .._releases.release import Launch, Release
 
 
 def _kill_orphans() -> None:
@@ -20,6 +20,17 @@ def _kill_orphans() -> None:
         kill_tree(each for each in all_processes() if each.session == supervisord and each.pid not in spared)
 
 
+def _enter_as_user(launch: Launch) -> None:
+    """`sudo -u` leaves a server in a folder that only root may enter; an NFS home admits only its owner."""
+    try:
+        os.chdir(launch.cwd)
+    except PermissionError:
+        launch.account.assume()
+        os.chdir(launch.cwd)
+    else:
+        launch.account.assume()
+
+
 def become_server(release: Release) -> NoReturn:
     launch = release.launch
     if release.runner == "supervisord":
@@ -27,8 +38,7 @@ def become_server(release: Release) -> NoReturn:
     for name, (soft, hard) in launch.limits.items():
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(getattr(resource, name), (soft, hard))
-    os.chdir(launch.cwd)
-    launch.account.assume()
+    _enter_as_user(launch)
     os.umask(launch.umask)
     # Opened as the server's user, who could otherwise point root at any file. On failure our own log serves.
     for descriptor, path in ((1, launch.stdout), (2, launch.stderr)):

@@ -11,10 +11,10 @@ _MOST_BYTES = 1 << 20
 class LogTail:
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._start = path.stat().st_size if path.is_file() else 0
+        self._start = path.stat().st_size if os.path.isfile(path) else 0
 
     def read(self) -> str:
-        if not self._path.is_file():
+        if not os.path.isfile(self._path) or not os.access(self._path, os.R_OK):
             return ""
         with self._path.open("rb") as file:
             end = file.seek(0, os.SEEK_END)

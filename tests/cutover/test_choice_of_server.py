@@ -3,7 +3,9 @@
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import survey
+from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import kill_tree
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import survey, usurper
+from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
 from tests.support.engines import private_network, why_no_private_network
 from tests.support.local import free_port
 
@@ -41,3 +43,30 @@ def test_among_several_the_operator_must_choose(host, steps):
     with pytest.raises(DeployError, match=r"Several servers run here: .* Set dflash_replace"):
         replaced(host, steps)
     assert replaced(host, steps, port=first) == replaced(host, steps, replace=first) == first
+
+
+def test_not_a_stranger_while_the_recorded_server_is_down(host, steps):
+    recorded = host.port
+    host.start_sglang()
+    steps.deploy()
+    steps.rollback()
+    kill_tree([host.server()])
+    host.port = free_port()
+    host.start_sglang()
+    with pytest.raises(DeployError, match=f"Set dflash_replace to {recorded}"):
+        replaced(host, steps)
+    assert replaced(host, steps, replace=recorded) == recorded
+    assert replaced(host, steps, replace=host.port) == host.port
+
+
+def test_a_usurper_is_adopted_unless_the_operator_says_nothing(host, steps):
+    host.start_sglang()
+    assert steps.deploy()["result"] == "deployed"
+    ours = host.instance.current()
+    assert usurper(host.instance, ours) is None
+    service_for(host.instance, ours).stop()
+    host.start_sglang()
+    assert str(usurper(host.instance, ours)) == "SGLang (by hand)"
+    assert replaced(host, steps) == host.port
+    with pytest.raises(DeployError, match="has taken the port"):
+        replaced(host, steps, replace="nothing")

@@ -1,7 +1,9 @@
 """`python -m sglang.launch_server`. Like the real one, it answers to any model name."""
 
 import argparse
+import sys
 import time
+from pathlib import Path
 
 from standin import lifecycle
 from standin.engine import Engine, prometheus
@@ -49,6 +51,13 @@ class Sglang(Engine):
         return super().get(path)
 
 
+def _with_config(words):
+    if "--config" not in words:
+        return words
+    lines = Path(words[words.index("--config") + 1]).read_text().splitlines()
+    return [f"--{line.replace(': ', '=', 1)}" for line in lines] + words
+
+
 def main():
     parser = argparse.ArgumentParser(prog="sglang.launch_server", allow_abbrev=False)
     parser.add_argument("--model-path", "--model", required=True)
@@ -60,7 +69,7 @@ def main():
     parser.add_argument("--tp-size", "--tp", "--tensor-parallel-size", type=int, default=1)
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--enable-metrics", action="store_true")
-    options, _ = parser.parse_known_args()
+    options, _ = parser.parse_known_args(_with_config(sys.argv[1:]))
     lifecycle.run(Sglang(options))
 
 

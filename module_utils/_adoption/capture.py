@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import resource
 import shutil
-from pathlib import Path
 
+from .._host.impersonation import as_user
 from .._host.processes import Process
-from .release import Launch
+from .._releases.release import Launch
 
 _LIMITS = {
     "Max open files": "RLIMIT_NOFILE",
@@ -21,8 +20,9 @@ _LIMITS = {
 def capture_launch(process: Process) -> Launch:
     argv, env = process.argv(), process.environment()
     cwd = os.readlink(process.folder / "cwd")
+    executable = os.readlink(process.folder / "exe")
     return Launch(
-        program=_program(argv[0], env, cwd, os.readlink(process.folder / "exe")),
+        program=as_user(process.account(), lambda: _program(argv[0], env, cwd, executable)),
         argv=argv,
         env=env,
         cwd=cwd,
@@ -56,8 +56,6 @@ def _limits_of(process: Process) -> dict[str, list[int]]:
 
 
 def _output_file(process: Process, descriptor: int) -> str | None:
-    with contextlib.suppress(FileNotFoundError):
-        target = os.readlink(process.folder / f"fd/{descriptor}")
-        if target.startswith("/") and Path(target).is_file():
-            return target
-    return None
+    name = f"fd/{descriptor}"
+    target = process.link(name) or ""
+    return target if os.path.isfile(process.folder / name) and not target.endswith(" (deleted)") else None

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,12 +13,10 @@ from pathlib import Path
 from .._core.errors import DeployError
 from .._engines.recognise import ENGINE_NAMES, ServerCommand, recognise
 from .._engines.translation import Translation
-from .._host import systemd
+from .._host.ports import listens
 from .._host.processes import Process, all_processes
 
 _CONTAINER = re.compile(r"docker|libpod|containerd|kubepods|crio")
-# sshd, cron and tmux are units too, and stopping them is no way to stop a server that they started.
-_WRAPPER = re.compile(r"(ba|da|z|k)?sh|.+\.sh|env|sudo|su|runuser|uv|uvx|conda|mamba|micromamba|poetry|pixi")
 
 
 @dataclass(frozen=True)
@@ -66,24 +64,8 @@ def running_servers() -> list[RunningServer]:
     return servers
 
 
-def _is_wrapper(process: Process) -> bool:
-    argv = process.argv()
-    names = [process.name, *(os.path.basename(word) for word in argv[:1])]
-    return any(_WRAPPER.fullmatch(name) for name in names)
-
-
-def _wrappers(server: Process) -> list[Process]:
-    return list(itertools.takewhile(_is_wrapper, server.ancestors()))
-
-
-def started_by(server: Process) -> Process | None:
-    """Return the nearest ancestor that is no mere wrapper."""
-    return Process.find([server, *_wrappers(server)][-1].parent)
-
-
-def owning_unit(server: Process) -> str | None:
-    """Return the system unit that exists to run this server, if there is one."""
-    unit = next((part for part in server.cgroup().split("/") if part.endswith(".service")), None)
-    if unit and systemd.is_running() and systemd.main_process(unit) in (server, *_wrappers(server)):
-        return unit
-    return None
+def server_among(processes: Collection[Process], port: int) -> Process | None:
+    """Return the server itself, as opposed to its launchers and its workers."""
+    found = [each for each in processes if recognise(each.argv())]
+    found = found or [each for each in processes if listens([each], port)]
+    return min(found, key=lambda each: (each.started, each.pid), default=None)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import os
 from collections.abc import Sequence
 
 from .._core.errors import DeployError
@@ -11,11 +10,13 @@ from .._engines import vllm
 from .._host import systemd
 from .._host.gpus import Gpu, to_uuids
 from .._host.processes import Process, with_descendants
+from .._releases.release import Footprint, Profile, Release, Unit
 from .._services.adopted_unit import boot_links
 from .._services.own_unit import UNIT_PREFIX
 from .capture import capture_launch
-from .release import Footprint, Profile, Release, Unit
-from .running import RunningServer, owning_unit, running_servers, started_by
+from .lineage import lives_for, started_by
+from .running import RunningServer
+from .units import owning_unit, refuse_collateral, refuse_without_rights
 
 # The rest of an environment belongs to the old engine's installation, or to someone's shell.
 _CARRIED = (
@@ -27,6 +28,7 @@ _CARRIED = (
 
 def adopt(server: RunningServer, gpus: Sequence[Gpu]) -> Release:
     _refuse_foreign_supervision(server)
+    _refuse_ending_our_container(server)
     try:
         launch = capture_launch(server.process)
     except PermissionError as error:
@@ -68,31 +70,37 @@ def _refuse_foreign_supervision(server: RunningServer) -> None:
         supervisor = "a container"
     elif starter and starter.pid != 1 and any("supervisord" in word for word in starter_argv[:5]):
         supervisor = "supervisord"
-    elif "--user" in starter_argv and server.process.cgroup().endswith(".service"):
-        supervisor = "a systemd user unit"
     else:
         return
     raise DeployError(
-        f"{server} runs under {supervisor}; only system units and servers started by hand can be replaced. "
+        f"{server} runs under {supervisor}; only systemd units and servers started by hand can be replaced. "
         "Stop it yourself and set dflash_target, or set dflash_replace to another port or to nothing."
     )
 
 
-def _unit_of(server: RunningServer) -> Unit | None:
-    name = owning_unit(server.process)
-    if name is None:
-        return None
-    if os.geteuid() != 0:
-        raise DeployError(f"{server} runs as {name}, which only root can stop. Set ansible_become: true.")
-    if name.startswith(UNIT_PREFIX):
+def _refuse_ending_our_container(server: RunningServer) -> None:
+    init = Process.find(1)
+    if init and lives_for(init, server.process):
         raise DeployError(
-            f"{server} runs as {name}, which was deployed with another dflash_root. Set dflash_root to the "
-            f"folder that `systemctl cat {name}` shows."
+            f"{server} is what this container exists to run, so stopping it would end the container and the "
+            "deploy. Deploy to the machine that runs the container, or have its entrypoint start the server "
+            "in the background and then `sleep infinity`."
         )
-    members = systemd.members(name)
-    if others := [each for each in running_servers() if each.process in members - {server.process}]:
-        raise DeployError(f"Stopping {name} would also stop {others[0]}. Give each server a unit of its own.")
-    return None if systemd.show(name, "Transient") == "yes" else Unit(name, boot_links(name))
+
+
+def _unit_of(server: RunningServer) -> Unit | None:
+    unit = owning_unit(server.process)
+    if unit is None:
+        return None
+    refuse_without_rights(unit)
+    if unit.name.startswith(UNIT_PREFIX):
+        raise DeployError(
+            f"{server} runs as {unit}, which was deployed with another dflash_root. Set dflash_root to the "
+            f"folder that `systemctl cat {unit}` shows."
+        )
+    links = boot_links(unit.name, unit.user)
+    refuse_collateral(unit, server.process, links)
+    return None if systemd.show(unit.name, "Transient", unit.user) == "yes" else Unit(unit.name, links, unit.user)
 
 
 def _gpus_of(process: Process, visible: str | None, gpus: Sequence[Gpu]) -> list[str]:

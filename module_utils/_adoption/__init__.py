@@ -1,0 +1,1 @@
+"""Finding the operator's server, and working out how it can be stopped and started again."""

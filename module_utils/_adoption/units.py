@@ -1,0 +1,100 @@
+"""Telling a unit that exists to run a server from one that it was merely started in."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._core.errors import DeployError
+from .._host import systemd
+from .._host.accounts import Account
+from .._host.ports import listening_addresses
+from .._host.processes import Process
+from .lineage import strangers, wrappers
+
+# People log in through these, so what runs inside was started by hand. Our guard restores such servers.
+_LOGINS = re.compile(
+    r"(ssh|sshd|dropbear|(serial-|console-|container-)?getty|tailscaled|teleport|jupyter.*|code-server|xrdp.*"
+    r"|.*ssm-agent.*|gdm3?|lightdm|sddm|gnome-terminal-server|user|dflash-guard-.*)(@.*)?\.service"
+)
+# These start much else, even if nothing else of theirs runs now.
+_SHARED = re.compile(
+    r"(cron|crond|cronie|anacron|atd|rc[-.]local|cloud-.*|google-.*|wa(linux)?agent|slurm.*|nomad|pm2.*"
+    r"|supervisord?|docker|containerd|kubelet)(@.*)?\.service"
+)
+_STOPS_WITH_IT = ("RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf", "PropagatesStopTo")
+_WORKER = re.compile(r"::|multiprocessing|/ray/|/torch/")
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A service, and the user whose own systemd has it, if it is not the system's."""
+
+    name: str
+    user: Account | None
+
+    def __str__(self) -> str:
+        return f"{self.name} of the user {self.user.name}" if self.user else self.name
+
+
+def enclosing_unit(process: Process) -> Placed | None:
+    services = [part for part in process.cgroup().split("/") if part.endswith(".service")]
+    if not services or not systemd.is_running():
+        return None
+    if len(services) > 1 and services[0].startswith("user@"):
+        return Placed(services[1], process.account())
+    return Placed(services[0], None)
+
+
+def owning_unit(server: Process) -> Placed | None:
+    """Return the unit that exists to run this server, if there is one."""
+    unit = enclosing_unit(server)
+    if unit is None or _LOGINS.fullmatch(unit.name) or _SHARED.fullmatch(unit.name):
+        return None
+    if systemd.main_process(unit.name, unit.user) in (server, *wrappers(server)):
+        return unit
+    members = systemd.members(unit.name, unit.user)
+    return unit if server in members and not strangers(server, members) else None
+
+
+def may_start_at_boot(server: Process) -> Placed | None:
+    """Return the service that a hand-started server came from, unless people log in through it."""
+    # A recent tmux moves each pane into a scope of its own.
+    unit = next(filter(None, map(enclosing_unit, [server, *server.ancestors()])), None)
+    return unit if unit and not _LOGINS.fullmatch(unit.name) else None
+
+
+def refuse_collateral(unit: Placed, server: Process, boot_links: dict[str, str]) -> None:
+    """Refuse a unit whose stop would take something else down."""
+    for process in sorted(_other_programs(unit, server), key=lambda each: each.pid):
+        if addresses := listening_addresses(process):
+            raise DeployError(
+                f"Stopping {unit} would also stop {process}, which listens on port {addresses[0][1]}. "
+                "Give that a unit of its own, or set dflash_replace to another port or to nothing."
+            )
+    # These links are removed before the stop, and the dependency goes with them.
+    linked = {Path(link).parent.stem for link in boot_links if Path(link).parent.suffix == ".requires"}
+    for relation in _STOPS_WITH_IT:
+        for other in systemd.show(unit.name, relation, unit.user).split():
+            if relation == "RequiredBy" and other in linked:
+                continue
+            if systemd.show(other, "ActiveState", unit.user) not in ("inactive", "failed"):
+                raise DeployError(
+                    f"Stopping {unit} would also stop {other} ({relation}). Make that depend on it with Wants= "
+                    "instead of Requires=, BindsTo= or PartOf=, and run `systemctl daemon-reload`; "
+                    "nothing need be restarted."
+                )
+
+
+def refuse_without_rights(unit: Placed) -> None:
+    if os.geteuid() not in (0, unit.user.uid if unit.user else 0):
+        raise DeployError(f"The server runs as {unit}, which only root can stop. Set ansible_become: true.")
+
+
+def _other_programs(unit: Placed, server: Process) -> list[Process]:
+    members = systemd.members(unit.name, unit.user)
+    # After `front-end & exec server`, the front end is the server's child.
+    children = [each for each in members if each.parent == server.pid and each.argv() != server.argv()]
+    return [each for each in (*strangers(server, members), *children) if not _WORKER.search(" ".join(each.argv()))]
