@@ -25,6 +25,7 @@ WANTED = {
 
 def find(module: Module) -> Json:
     instance = Instance.of(module.settings)
+    instance.lock.refuse_if_held()
     wanted = Wanted(**{name: module.params[name] for name in WANTED})
     old = survey(instance, module.settings).old
     return locate(wanted, old, instance.layout.memo(module.check_mode), module.check_mode)

@@ -2,7 +2,8 @@ from __future__ import annotations
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._releases.operations import deploy
+from ..module_utils._releases.deploy import deploy
+from ..module_utils._releases.operations import Caller
 
 DOCUMENTATION = """
 module: cutover
@@ -10,6 +11,7 @@ short_description: Make a recorded release current
 description:
   - Stops the old server, waits for its VRAM, starts the release and verifies it.
   - On any failure, restores the old server, checks that it answers, and fails with the cause.
+  - If contact is lost, waits C(dflash_confirm_timeout) for it to return, and reports what happened meanwhile.
 options:
   settings:
     description: The checked settings, as M(dflash.deploy.settings) returns them.
@@ -19,6 +21,9 @@ options:
     description: The release's id.
     type: str
     required: true
+  caller:
+    description: Who is asking, and an id that makes a repeated call report on the first. The action plugin supplies it.
+    type: dict
 """
 
 EXAMPLES = """
@@ -51,8 +56,8 @@ vram_mib:
 
 
 def switch(module: Module) -> Json:
-    return deploy(module.settings, module.params["release"], module.check_mode)
+    return deploy(module.settings, module.params["release"], Caller(**module.params["caller"]), module.check_mode)
 
 
 if __name__ == "__main__":
-    run_module({**SETTINGS_ARGUMENT, "release": {"type": "str", "required": True}}, switch)
+    run_module({**SETTINGS_ARGUMENT, "release": {"type": "str", "required": True}, "caller": {"type": "dict"}}, switch)

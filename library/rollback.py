@@ -2,13 +2,15 @@ from __future__ import annotations
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._releases.operations import roll_back
+from ..module_utils._releases.operations import Caller
+from ..module_utils._releases.rollback import roll_back
 
 DOCUMENTATION = """
 module: rollback
 short_description: Return to the previous release
 description:
   - Makes the release before the current one current again, and verifies it.
+  - Cancels a deploy whose cutover is under way.
   - Changes nothing where the last deploy did not commit, or where the host is on its original server.
   - Returns what M(dflash.deploy.cutover) does.
 options:
@@ -16,6 +18,9 @@ options:
     description: The checked settings, as M(dflash.deploy.settings) returns them.
     type: dict
     required: true
+  caller:
+    description: Who is asking, and an id that makes a repeated call report on the first. The action plugin supplies it.
+    type: dict
 """
 
 EXAMPLES = """
@@ -26,8 +31,8 @@ EXAMPLES = """
 
 
 def switch(module: Module) -> Json:
-    return roll_back(module.settings, module.check_mode)
+    return roll_back(module.settings, Caller(**module.params["caller"]), module.check_mode)
 
 
 if __name__ == "__main__":
-    run_module(SETTINGS_ARGUMENT, switch)
+    run_module({**SETTINGS_ARGUMENT, "caller": {"type": "dict"}}, switch)

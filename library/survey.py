@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._releases.deploy import settle
 from ..module_utils._releases.instance import Instance
-from ..module_utils._releases.operations import settle
 from ..module_utils._releases.release import describe
 from ..module_utils._releases.survey import survey
 from ..module_utils._services.choose import choose_manager
@@ -13,7 +13,7 @@ module: survey
 short_description: Find the server to replace
 description:
   - Finds the running SGLang or vLLM, and refuses one that could not be started again.
-  - First finishes undoing any cutover that was cut short.
+  - First sees to its end any cutover that was cut short.
 options:
   settings:
     description: The checked settings, as M(dflash.deploy.settings) returns them.
@@ -43,8 +43,9 @@ service_manager:
 def find(module: Module) -> Json:
     settings = module.settings
     instance = Instance.of(settings)
-    if restored := settle(instance, module.check_mode):
-        module.warn(restored)
+    settled = settle(instance, module.check_mode)
+    if news := settled or instance.history.unattended_news():
+        module.warn(news)
     if settings.stops_after == "cutover" and not module.check_mode:
         instance.mark_deploy(finished=False)
     found = survey(instance, settings)
@@ -53,7 +54,7 @@ def find(module: Module) -> Json:
     for warning in found.warnings:
         module.warn(warning)
     return {
-        "changed": bool(restored),
+        "changed": bool(settled),
         "server": describe(found.old),
         "dropped": found.dropped,
         "service_manager": choose_manager(settings.service_manager),

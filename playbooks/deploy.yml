@@ -43,7 +43,9 @@
   ignore_unreachable: true
   tasks:
     - name: Switch this batch
-      when: hostvars | dflash.deploy.halted_by(ansible_play_hosts_all, ansible_play_batch) == []
+      when:
+        - __dflash_release is defined
+        - hostvars | dflash.deploy.halted_by(ansible_play_hosts_all, ansible_play_batch) == []
       block:
         - name: Cutover
           ansible.builtin.import_role:

@@ -10,16 +10,23 @@ from .._core.errors import DeployError
 from .._core.layout import Layout
 from .._releases.instance import Instance
 from .._services.launcher import become_server
+from .watch import watch
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="The part of dflash-deploy that stays on the host.")
-    launch = parser.add_subparsers(required=True).add_parser("launch", help="become a release's server")
-    launch.add_argument("instance")
+    commands = parser.add_subparsers(dest="command", required=True)
+    launch = commands.add_parser("launch", help="become a release's server")
+    guard = commands.add_parser("guard", help="see a pending cutover to its end")
+    for command in (launch, guard):
+        command.add_argument("instance")
     launch.add_argument("release")
     arguments = parser.parse_args()
     instance = Instance(Layout(Path(sys.argv[0]).absolute().parent), arguments.instance)
     try:
-        become_server(instance.release(arguments.release))
+        if arguments.command == "guard":
+            watch(instance)
+        else:
+            become_server(instance.release(arguments.release))
     except (DeployError, OSError) as error:
         sys.exit(f"dflash-deploy: error: {error}")

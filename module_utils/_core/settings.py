@@ -6,6 +6,9 @@ from dataclasses import dataclass, field, fields
 
 from .files import Json
 
+# vLLM and its service manager allow this long, so that dflash_drain_timeout is the deadline that counts.
+LONGEST_DRAIN = 300
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -25,6 +28,9 @@ class Settings:
     probe_max_tokens: int
     min_acceptance: float
     start_timeout: int
+    confirm_timeout: int
+    drain_timeout: int
+    keep_releases: int
     rollback_to: str
     # Not a variable: the last step that the run's tags allow, "weights", "stage" or "cutover".
     stops_after: str

@@ -11,12 +11,14 @@ from typing import Any
 
 from .._core.errors import DeployError
 from .._core.files import Json
+from .._core.settings import LONGEST_DRAIN
 from .client import Endpoint
 from .options import option_name
 from .translation import Translation
 
 PER_REQUEST_METRICS = "per-request-spec-decode-metrics"
-_PER_REQUEST_METRICS_SINCE = (0, 32)
+SHUTDOWN_TIMEOUT = "shutdown-timeout"
+_RECENT = (0, 32)
 _DEFAULTS = {"host": "0.0.0.0", "port": "8000"}
 _SHORT_NAMES = {
     "ac": "attention-config",
@@ -78,9 +80,12 @@ def gpus_needed(options: Json) -> int:
     return math.prod(whole_number(options, f"{kind}-parallel-size") for kind in ("tensor", "pipeline", "data"))
 
 
-def reports_per_request(version: str | None) -> bool:
+def recent_options(version: str | None) -> Json:
+    """Return what we ask of a vLLM that is new enough: each reply's own acceptance, and draining on SIGTERM."""
     release = re.match(r"(\d+)\.(\d+)", version or "")
-    return release is not None and (int(release[1]), int(release[2])) >= _PER_REQUEST_METRICS_SINCE
+    if release is None or (int(release[1]), int(release[2])) < _RECENT:
+        return {}
+    return {PER_REQUEST_METRICS: "summary", SHUTDOWN_TIMEOUT: LONGEST_DRAIN}
 
 
 def _first(value: object) -> str | None:

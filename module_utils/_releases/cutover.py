@@ -1,150 +1,212 @@
 """Making another release current, or leaving the current one serving.
 
-All of this runs on the host in one go, so the outage never waits for the controller or for another host.
+All of this runs on the host with the lock held. Each step is recorded before the next begins, so that
+`resume` can take up a cutover wherever its worker died. Every function returns a report for the operator.
 """
 
 from __future__ import annotations
 
 import contextlib
+import os
 import time
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
+from typing import Any
 
 from .._core.errors import DeployError
-from .._core.files import PRIVATE, write_atomically
+from .._core.files import Json
 from .._core.secrets import redact
-from .._core.signals import interruptible, undisturbed
-from .._engines.logs import relevant_lines
+from .._core.signals import Interrupted, interruptible
+from .._host.processes import Process, boot_id, kill_tree
 from .._services.base import Service
 from .._services.choose import service_for
+from .excerpt import log_excerpt
+from .guard import Guard, make_boot_settings_durable, under_systemd
 from .instance import Instance
-from .release import Release
-from .state import Pending, State
-from .verify import Gate, Measured, await_health, verify
-from .vram import Holding, measurable
+from .pruning import prune
+from .release import describe
+from .state import Measured, Order, Pending
+from .stopping import drain, holding_of, stop_failed_server
+from .verify import await_health, verify
+from .vram import used_by_uuid
 
-_FAILED_SERVER_GRACE = 2
-
-
-@dataclass(frozen=True)
-class Outcome:
-    outage_seconds: float | None
-    measured: Measured
+CANCELLED = "It was cancelled."
+_DONE = {"deploy": "deployed", "rollback": "rolled back"}
 
 
-class CutoverError(DeployError):
-    """The cutover failed; `serving` is what answers now."""
-
-    def __init__(self, message: str, serving: Release | None, outage_seconds: float | None) -> None:
-        super().__init__(message)
-        self.serving = serving
-        self.outage_seconds = outage_seconds
+def find_process(identity: Sequence[int] | None) -> Process | None:
+    process = Process.find(identity[0]) if identity else None
+    return process if process and _identity(process) == identity else None
 
 
-def cut_over(instance: Instance, new: Release | None, gate: Gate | None, then: State, start_timeout: int) -> Outcome:
-    """Replace the current release, and save `then` once the new one has passed. Call with the lock held."""
-    old = instance.current()
-    incoming = service_for(instance, new) if new else None
-    if incoming:
-        incoming.check_startable()
-    holding = _holding(service_for(instance, old)) if old else None
-    instance.save_state(replace(instance.state(), pending=Pending(new.id if new else None, start_timeout)))
-    began = time.monotonic()
-    outage, measured = None, Measured()
-    with undisturbed():
+def _identity(process: Process | None) -> list[int] | None:
+    return [process.pid, process.started] if process else None
+
+
+def cut_over(instance: Instance, order: Order) -> Json:
+    return _Cutover(instance, order, order.by).begin()
+
+
+def resume(instance: Instance, by: str, cancel: bool = False) -> Json:
+    """Commit the pending cutover if its new server was started and passes, and otherwise undo it."""
+    pending = instance.state().pending
+    assert pending is not None
+    return _Cutover(instance, pending.order, by).resume(pending, cancel)
+
+
+class _Cutover:
+    def __init__(self, instance: Instance, order: Order, by: str) -> None:
+        self._instance, self._order, self._by = instance, order, by
+        self._old, self._new = instance.current(), instance.release(order.target) if order.target else None
+        self._outgoing = service_for(instance, self._old) if self._old else None
+        self._incoming = service_for(instance, self._new) if self._new else None
+        self._guard = Guard(instance)
+        self._healthy_at: float | None = None
+
+    def begin(self) -> Json:
+        if self._incoming:
+            self._incoming.check_startable()
+        if under_systemd(self._old, self._new):
+            self._guard.install()
+        old_processes = self._outgoing.processes() if self._outgoing else set()
+        self._pending = Pending(
+            self._order,
+            boot=boot_id(),
+            worker=_identity(Process.find(os.getpid())) or [],
+            path=os.environ.get("PATH", os.defpath),
+            old_processes=[[process.pid, process.started] for process in old_processes],
+        )
+        self._record()
+        self._tell({"result": f"began, from {describe(self._old)} to {describe(self._new)}"})
+        return self._conclude(self._switch)
+
+    def resume(self, pending: Pending, cancel: bool) -> Json:
+        self._pending = pending
+        if pending.failure or cancel:
+            obstacle = pending.failure or CANCELLED
+        elif pending.boot != boot_id():
+            obstacle = "The host rebooted before it was verified."
+        elif pending.new_server is None:
+            obstacle = "The cutover was cut short before it was started."
+        else:
+            self._tell({"result": "took over"})
+            return self._conclude(self._verify)
+        return self._end(self._undo(obstacle))
+
+    def _switch(self) -> Measured:
+        self._guard.start()
+        if self._outgoing:
+            holding = holding_of(self._outgoing)
+            grace = drain(self._outgoing, self._order.drain_timeout)
+            self._record(stopped_at=time.time())
+            self._outgoing.stop(grace)
+            holding.wait_until_released()
+        if self._incoming:
+            idle_mib = used_by_uuid(self._incoming.release.footprint.gpus) if self._order.gate else {}
+            self._record(idle_mib=idle_mib, new_server=_identity(self._incoming.start(self._order.start_timeout)))
+        return self._verify()
+
+    def _verify(self) -> Measured:
+        if self._incoming is None:
+            return Measured()
+        main = find_process(self._pending.new_server)
+        await_health(self._incoming, main, self._order.start_timeout)
+        self._healthy_at = time.time()
+        return verify(self._incoming, main, self._order.gate, self._pending.idle_mib)
+
+    def _conclude(self, steps: Callable[[], Measured]) -> Json:
         try:
             with interruptible():
-                if old and holding:
-                    service_for(instance, old).stop()
-                    holding.wait_until_released()
-                if incoming:
-                    idle_gpus = measurable(incoming.release.footprint.gpus) if gate else []
-                    main = incoming.start(start_timeout)
-                    await_health(incoming, main, start_timeout)
-                    outage = time.monotonic() - began if old else None
-                    measured = verify(incoming, main, gate, idle_gpus)
-            if new and gate:
-                passed = {"gate": asdict(gate), "measured": asdict(measured)}
-                then = replace(then, passed={**then.passed, new.id: passed})
-            instance.save_state(then)
+                measured = steps()
+            if under_systemd(self._old, self._new):
+                make_boot_settings_durable()
+            self._commit(measured)
+        except Interrupted:
+            return self._end(self._undo(CANCELLED))
         except Exception as error:
-            raise _undo(instance, incoming, error, began) from error
-    return Outcome(outage, measured)
+            cause = str(error) if isinstance(error, DeployError) else f"{type(error).__name__}: {error}."
+            return self._end(self._undo(cause))
+        figures = {"outage_seconds": self._outage(), **asdict(measured)}
+        report = {"result": _DONE[self._order.action], "replaced": describe(self._old), "serving": describe(self._new)}
+        try:
+            prune(self._instance, self._order.keep_releases)
+        except (DeployError, OSError) as error:
+            report["note"] = f"Old releases were not pruned: {error}"
+        return self._end({**report, **figures})
 
+    def _commit(self, measured: Measured) -> None:
+        try:
+            self._instance.save_state(self._instance.state().committed(self._order, measured))
+        except OSError:
+            # If only the flush failed, the commit is there to read, and must not be undone.
+            if self._instance.state().pending:
+                raise
 
-def restore(instance: Instance) -> float | None:
-    """Undo the pending cutover, from whatever point it reached. Return when the old server was healthy."""
-    state = instance.state()
-    if state.pending is None:
-        return None
-    if state.pending.target:
-        _stop_whatever_it_takes(service_for(instance, instance.release(state.pending.target)))
-    healthy_at = None
-    if old := instance.current():
-        healthy_at = _bring_back(service_for(instance, old), state.pending.start_timeout)
-    # On a full disk the server matters more; the next run finds it serving and clears this.
-    with contextlib.suppress(OSError):
-        instance.save_state(replace(state, pending=None))
-    return healthy_at
+    def _undo(self, cause: str) -> Json:
+        secrets = [secret for release in (self._old, self._new) if release for secret in release.secrets()]
+        # On a full disk the server matters more than the record, which the guard will put right later.
+        with contextlib.suppress(OSError):
+            self._record(failure=redact(cause, secrets))
+        excerpt = log_excerpt(self._incoming) if self._incoming else ""
+        serving, self._healthy_at = self._old, None
+        try:
+            self._restore()
+        except (DeployError, OSError) as error:
+            serving = None
+            ending = f"NO SERVER ANSWERS: {describe(self._old)} did not come back. The guard keeps trying. {error}"
+        else:
+            ending = f"{self._old} is back and answers." if self._old else "The host has no server, as before."
+            with contextlib.suppress(OSError):
+                self._instance.save_state(replace(self._instance.state(), pending=None))
+        message = f"{self._new} was refused. {cause}" if self._new else cause
+        return {
+            "failed": True,
+            "msg": redact(f"{message}\n{ending}{excerpt}", secrets),
+            "result": "FAILED",
+            "serving": describe(serving),
+            "outage_seconds": self._outage(),
+        }
 
+    def _restore(self) -> None:
+        if self._incoming:
+            stop_failed_server(self._incoming)
+        if self._old is None:
+            return None
+        service = service_for(self._instance, self._old)
+        if self._old.endpoint.healthy() and service.main_process():
+            # It may never have been stopped. If it is on its way out, the second attempt follows.
+            with contextlib.suppress(DeployError):
+                return self._bring_back(service)
+        stop_failed_server(service)
+        if self._pending.boot == boot_id():
+            kill_tree(filter(None, map(find_process, self._pending.old_processes)))
+        try:
+            self._bring_back(service)
+        except DeployError as error:
+            raise DeployError(f"{error}{log_excerpt(service)}") from error
 
-def _holding(service: Service) -> Holding:
-    return Holding.note(service.release.footprint.gpus, {process.pid for process in service.processes()})
+    def _bring_back(self, service: Service) -> None:
+        main = service.start(self._order.start_timeout)
+        await_health(service, main, self._order.start_timeout)
+        healthy_at = time.time()
+        verify(service, main, gate=None)
+        self._healthy_at = healthy_at
 
+    def _end(self, report: Json) -> Json:
+        self._tell(report)
+        if self._instance.state().pending is None:
+            # A guard that is left finds nothing pending, and releases itself.
+            with contextlib.suppress(DeployError, OSError):
+                self._guard.release()
+        return report
 
-def _stop_whatever_it_takes(service: Service) -> None:
-    """Stop a failed server. Trouble with nvidia-smi must not keep us from trying the old one."""
-    holding = None
-    with contextlib.suppress(DeployError):
-        holding = _holding(service)
-    service.stop(_FAILED_SERVER_GRACE)
-    with contextlib.suppress(DeployError):
-        if holding:
-            holding.wait_until_released()
+    def _outage(self) -> float | None:
+        stopped_at = self._pending.stopped_at
+        return round(self._healthy_at - stopped_at, 2) if self._healthy_at and stopped_at else None
 
+    def _record(self, **progress: Any) -> None:
+        self._pending = replace(self._pending, **progress)
+        self._instance.save_state(replace(self._instance.state(), pending=self._pending))
 
-def _bring_back(service: Service, timeout: int) -> float:
-    # One that was cut off while draining still runs, but will never answer again.
-    if service.main_process() and not service.release.endpoint.healthy():
-        service.stop()
-    try:
-        main = service.start(timeout)
-        await_health(service, main, timeout)
-        healthy_at = time.monotonic()
-        verify(service, main, None, [])
-    except DeployError as error:
-        raise DeployError(f"{error}{_log_excerpt(service)}") from error
-    return healthy_at
-
-
-def _undo(instance: Instance, incoming: Service | None, error: Exception, began: float) -> CutoverError:
-    old = instance.current()
-    cause = str(error) if isinstance(error, DeployError) else f"{type(error).__name__}: {error}"
-    failure = f"{incoming.release} was refused. {cause}" if incoming else cause
-    excerpt = _log_excerpt(incoming) if incoming else ""
-    serving, outage = old, None
-    try:
-        healthy_at = restore(instance)
-        outage = healthy_at - began if healthy_at else None
-        ending = f"{old} is back and answers." if old else "The host has no server, as before."
-    except (DeployError, OSError) as second:
-        serving = None
-        ending = f"NO SERVER ANSWERS: {old} did not come back either. Run rollback.yml to try again. {second}"
-    secrets = [*(old.secrets() if old else []), *(incoming.release.secrets() if incoming else [])]
-    return CutoverError(redact(f"{failure}\n{ending}{excerpt}", secrets), serving, outage)
-
-
-def _log_excerpt(service: Service) -> str:
-    """Keep the whole log, which restarts would soon bury, and return its telling lines."""
-    try:
-        log = service.log()
-    except (DeployError, OSError) as error:
-        return f"\nIts log could not be read: {error}"
-    if not log.strip():
-        return ""
-    where = ""
-    with contextlib.suppress(OSError):
-        kept = service.instance.log_file(f"failed-{time.strftime('%Y%m%d-%H%M%S')}-{service.release.id}")
-        write_atomically(kept, log.encode(), PRIVATE)
-        where = f" (all of it is in {kept})"
-    lines = "".join(f"\n  {line}" for line in relevant_lines(redact(log, service.release.secrets())))
-    return f"\nFrom the log of {service.release}{where}:{lines}"
+    def _tell(self, report: Json) -> None:
+        self._instance.history.add(self._order.action, self._by, self._order.attempt, report)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
-import fcntl
 import os
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from .._core.errors import DeployError
-from .._core.files import PRIVATE, Json, damaged, make_folder, read_record, write_record
+from .._core.files import Json, damaged, make_folder, read_record, write_record
 from .._core.layout import SYSTEM_ROOT, Layout
 from .._core.settings import Settings
+from .history import History
+from .lock import Lock
 from .release import Release
 from .state import State
 
@@ -25,7 +24,7 @@ def _load(path: Path, build: Callable[[Json], T]) -> T | None:
     record = read_record(path)
     try:
         return None if record is None else build(record)
-    except (KeyError, TypeError) as error:
+    except (KeyError, TypeError, ValueError) as error:
         raise damaged(path, error) from error
 
 
@@ -91,25 +90,21 @@ class Instance:
         return self.folder / "unfinished-deploy.json"
 
     def deploy_is_unfinished(self) -> bool:
-        return self._unfinished_marker.exists()
+        # A commit ends the mark by changing the state alone, so no crash can come between the two.
+        return read_record(self._unfinished_marker) == {"since": self.state().committed_attempt}
 
     def mark_deploy(self, *, finished: bool) -> None:
         """Keep a mark while a deploy is under way, so that rollback leaves alone a host it never switched."""
+        state = self.state()
         if finished:
             self._unfinished_marker.unlink(missing_ok=True)
-        elif self.state().current:
-            write_record(self._unfinished_marker, {})
+        elif state.current:
+            write_record(self._unfinished_marker, {"since": state.committed_attempt})
 
-    @contextlib.contextmanager
-    def locked(self, purpose: str) -> Iterator[None]:
-        """Hold the right to stop and start this instance's servers. The kernel frees it if we die."""
-        make_folder(self.folder)
-        with open(os.open(self.folder / "lock", os.O_RDWR | os.O_CREAT, PRIVATE), "r+") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise DeployError(f"This host is busy with {lock.read()}. Wait for that to end.") from None
-            lock.truncate()
-            lock.write(f"{purpose} (pid {os.getpid()}, since {time.strftime('%Y-%m-%d %H:%M:%S %Z')})")
-            lock.flush()
-            yield
+    @property
+    def lock(self) -> Lock:
+        return Lock(self.folder / "lock")
+
+    @property
+    def history(self) -> History:
+        return History(self.folder / "history.jsonl")

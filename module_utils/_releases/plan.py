@@ -103,9 +103,7 @@ def _options(profile: Profile, staged: Staged, vllm_args: Json) -> Json:
         "num_speculative_tokens": staged.speculative_tokens,
         **(overrides.pop("speculative-config", None) or {}),
     }
-    options = {**profile.options, "speculative-config": speculation}
-    if vllm.reports_per_request(staged.vllm_version):
-        options[vllm.PER_REQUEST_METRICS] = "summary"
+    options = {**profile.options, **vllm.recent_options(staged.vllm_version), "speculative-config": speculation}
     return dict(sorted({**options, **overrides}.items()))
 
 

@@ -38,6 +38,7 @@ class Tools:
 
 def stage_release(settings: Settings, secret: SecretSettings, staged: Staged, tools: Tools, check_mode: bool) -> Json:
     instance = Instance.of(settings)
+    instance.lock.refuse_if_held()
     found = survey(instance, settings)
     placement = _placement(instance, found.old, tools.service_manager)
     release = plan_release(found, staged, placement, settings, secret)

@@ -1,18 +1,66 @@
-"""Which release is current, and which came before it. No I/O here."""
+"""Which release is current, which came before it, and what is under way. No I/O here."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from .._core.files import Json
+from .._core.settings import Settings
+
+
+@dataclass(frozen=True)
+class Gate:
+    prompts: list[str]
+    max_tokens: int
+    min_acceptance: float
+
+    @classmethod
+    def of(cls, settings: Settings) -> Gate:
+        return cls(settings.probe_prompts, settings.probe_max_tokens, settings.min_acceptance)
+
+
+@dataclass(frozen=True)
+class Measured:
+    acceptance_length: float | None = None
+    vram_mib: int | None = None
+
+
+@dataclass(frozen=True)
+class Order:
+    """A cutover as it was asked for. It holds all that the guard needs in order to finish it."""
+
+    attempt: str
+    by: str
+    action: str
+    target: str | None
+    gate: Gate | None
+    start_timeout: int
+    confirm_timeout: int
+    drain_timeout: int
+    keep_releases: int
 
 
 @dataclass(frozen=True)
 class Pending:
-    """A cutover that has begun and has been neither committed nor undone."""
+    """A cutover that has been neither committed nor undone. Processes are given as [pid, start time]."""
 
-    target: str | None
-    start_timeout: int
+    order: Order
+    boot: str
+    worker: list[int]
+    # Where the worker found nvidia-smi.
+    path: str
+    old_processes: list[list[int]]
+    # Seconds since the epoch.
+    stopped_at: float | None = None
+    idle_mib: dict[str, int] = field(default_factory=dict)
+    new_server: list[int] | None = None
+    # Once set, this cutover can only be undone.
+    failure: str | None = None
+
+    @classmethod
+    def from_record(cls, record: Json) -> Pending:
+        gate = record["order"]["gate"]
+        return cls(**{**record, "order": Order(**{**record["order"], "gate": gate and Gate(**gate)})})
 
 
 @dataclass(frozen=True)
@@ -21,17 +69,38 @@ class State:
     # The way back, oldest first. Rollback only ever shortens it, so it cannot flip forward.
     earlier: list[str] = field(default_factory=list)
     pending: Pending | None = None
+    committed_attempt: str | None = None
     # For each release of ours: the gate that it passed, and what was measured then.
     passed: dict[str, Json] = field(default_factory=dict)
 
     @classmethod
     def from_record(cls, record: Json) -> State:
-        return cls(**{**record, "pending": record["pending"] and Pending(**record["pending"])})
+        state = cls(**{**record, "pending": record["pending"] and Pending.from_record(record["pending"])})
+        lists_ids = isinstance(state.earlier, list) and isinstance(state.passed, dict)
+        if not lists_ids or not all(isinstance(each, str) for each in (*state.earlier, state.current or "")):
+            raise ValueError("its releases are not ids")
+        return state
 
-    def after_deploy(self, release_id: str) -> State:
+    def gate_of(self, release_id: str | None) -> Gate | None:
+        return Gate(**self.passed[release_id]["gate"]) if release_id in self.passed and release_id else None
+
+    def having_passed(self, release_id: str, gate: Gate, measured: Measured) -> State:
+        return replace(self, passed={**self.passed, release_id: {"gate": asdict(gate), "measured": asdict(measured)}})
+
+    def advanced_to(self, release_id: str) -> State:
         earlier = [entry for entry in (*self.earlier, self.current) if entry and entry != release_id]
-        return replace(self, current=release_id, earlier=earlier, pending=None)
+        return replace(self, current=release_id, earlier=earlier)
 
-    def after_rollback(self, release_id: str | None) -> State:
-        earlier = self.earlier[: self.earlier.index(release_id)] if release_id else []
-        return replace(self, current=release_id, earlier=earlier, pending=None)
+    def committed(self, order: Order, measured: Measured) -> State:
+        if order.action == "deploy" and order.target:
+            state = self.advanced_to(order.target)
+        else:
+            earlier = self.earlier[: self.earlier.index(order.target)] if order.target else []
+            state = replace(self, current=order.target, earlier=earlier)
+        if order.target and order.gate:
+            state = state.having_passed(order.target, order.gate, measured)
+        return replace(state, pending=None, committed_attempt=order.attempt)
+
+    def without(self, release_ids: set[str]) -> State:
+        earlier = [entry for entry in self.earlier if entry not in release_ids]
+        return replace(self, earlier=earlier, passed={k: v for k, v in self.passed.items() if k not in release_ids})

@@ -2,37 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 
 from .._core.errors import DeployError
-from .._core.settings import Settings
 from .._core.waiting import wait_until
 from .._engines import vllm
 from .._engines.client import Endpoint, RequestError
-from .._host.gpus import Gpu
 from .._host.ports import listens
 from .._host.processes import Process
 from .._services.base import Service
 from .acceptance import measure_acceptance
+from .state import Gate, Measured
 from .vram import check_taken, measurable
-
-
-@dataclass(frozen=True)
-class Gate:
-    prompts: list[str]
-    max_tokens: int
-    min_acceptance: float
-
-    @classmethod
-    def of(cls, settings: Settings) -> Gate:
-        return cls(settings.probe_prompts, settings.probe_max_tokens, settings.min_acceptance)
-
-
-@dataclass(frozen=True)
-class Measured:
-    acceptance_length: float | None = None
-    vram_mib: int | None = None
 
 
 def await_health(service: Service, main: Process | None, timeout: float) -> None:
@@ -60,7 +41,9 @@ def check_generates(endpoint: Endpoint) -> None:
         endpoint.complete("Hello", max_tokens=4)
 
 
-def verify(service: Service, main: Process | None, gate: Gate | None, gpus_before: Sequence[Gpu]) -> Measured:
+def verify(
+    service: Service, main: Process | None, gate: Gate | None, idle_mib: Mapping[str, int] | None = None
+) -> Measured:
     """Hold a healthy server to the gate. An adopted one has no gate, and need only generate."""
     release = service.release
     acceptance = None
@@ -79,4 +62,6 @@ def verify(service: Service, main: Process | None, gate: Gate | None, gpus_befor
             f"({gate.min_acceptance:g}). Either the drafter was made for another target, or a guessed field "
             "of its config is wrong: set that in dflash_drafter_config."
         )
-    return Measured(acceptance, check_taken(release.footprint, gpus_before, measurable(release.footprint.gpus)))
+    if idle_mib is None:
+        return Measured(acceptance)
+    return Measured(acceptance, check_taken(release.footprint, idle_mib, measurable(release.footprint.gpus)))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from .._core.errors import DeployError
@@ -32,10 +32,12 @@ class Holding:
     uuids: Sequence[str]
     pids: Collection[int]
     before: Sequence[Gpu]
+    # One that is starting, or crashing again and again, may hold nothing.
+    serving: bool = True
 
     @classmethod
-    def note(cls, uuids: Sequence[str], pids: Collection[int]) -> Holding:
-        return cls(uuids, pids, measurable(uuids) if pids else [])
+    def note(cls, uuids: Sequence[str], pids: Collection[int], serving: bool) -> Holding:
+        return cls(uuids, pids, measurable(uuids) if pids else [], serving)
 
     def released(self, now: Sequence[Gpu], previous: Sequence[Gpu]) -> bool:
         if any(user.pid in self.pids for gpu in now for user in gpu.processes):
@@ -44,7 +46,8 @@ class Holding:
             return self._unlisted(now) <= self._unlisted(self.before) + _IDLE_MIB
         # In a container no memory can be traced to its owner: wait until the total has fallen and settled.
         idle = all((gpu.used_mib or 0) <= _IDLE_MIB for gpu in now)
-        return idle or _used(previous) <= _used(now) < _used(self.before) - _IDLE_MIB
+        fallen = _used(now) < _used(self.before) - _IDLE_MIB
+        return idle or (_used(previous) <= _used(now) and (fallen or not self.serving))
 
     @staticmethod
     def _unlisted(gpus: Sequence[Gpu]) -> int:
@@ -67,12 +70,15 @@ class Holding:
             )
 
 
-def check_taken(footprint: Footprint, before: Sequence[Gpu], after: Sequence[Gpu]) -> int | None:
+def used_by_uuid(uuids: Sequence[str]) -> dict[str, int]:
+    return {str(gpu.uuid): gpu.used_mib or 0 for gpu in measurable(uuids)}
+
+
+def check_taken(footprint: Footprint, before: Mapping[str, int], after: Sequence[Gpu]) -> int | None:
     """Return the MiB that the new server took, or None where the GPUs give no figure."""
     if not after:
         return None
-    earlier = {gpu.uuid: gpu.used_mib or 0 for gpu in before}
-    taken = {gpu.index: (gpu.used_mib or 0) - earlier.get(gpu.uuid, 0) for gpu in after}
+    taken = {gpu.index: (gpu.used_mib or 0) - before.get(str(gpu.uuid), 0) for gpu in after}
     least = max(1, footprint.least_mib // len(footprint.gpus))
     for index, mib in taken.items():
         if mib < least:

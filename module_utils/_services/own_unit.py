@@ -5,6 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from .._core.files import write_atomically
+from .._core.settings import LONGEST_DRAIN
 from .._host import systemd
 from .._host.processes import Process
 from .base import STOP_GRACE, Service
@@ -60,7 +61,7 @@ class OwnUnit(Service):
 
     def start(self, timeout: float) -> Process | None:
         command = " ".join(map(systemd.quote, self.launcher()))
-        unit = _UNIT.format(release=self.release.id, command=command, grace=STOP_GRACE)
+        unit = _UNIT.format(release=self.release.id, command=command, grace=LONGEST_DRAIN)
         write_atomically(self._file, unit.encode())
         # Enabling also makes systemd read the file again.
         systemd.systemctl("enable", self._name)

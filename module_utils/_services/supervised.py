@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import shlex
 import signal
 import subprocess
 import sys
 from pathlib import Path
 
-from .._core.errors import DeployError
 from .._core.files import read_record, write_atomically, write_record
 from .._core.layout import Layout
+from .._core.settings import LONGEST_DRAIN
 from .._core.waiting import wait_until
 from .._host.processes import Process, all_processes, boot_id, end_tree, with_descendants
 from .._releases.instance import Instance
@@ -54,14 +56,20 @@ class Supervised(Service):
         self._folder = instance.folder / "supervisord" / release.id
         self._tail = LogTail(instance.folder / "logs" / f"{release.id}.log")
 
+    def _is_our_supervisord(self, process: Process) -> bool:
+        with contextlib.suppress(OSError):
+            leads = process.pid == process.session and _RUN_SUPERVISORD in process.argv()
+            return leads and os.path.samefile(process.folder / "cwd", self._folder)
+        return False
+
     def _started(self) -> Process | None:
-        """Return the supervisord that we last started in this boot, whether or not it still runs."""
+        """Return the release's supervisord. If that has died, the record of it still leads to its orphans."""
+        if running := next(filter(self._is_our_supervisord, all_processes()), None):
+            return running
         record = read_record(self._folder / "started.json")
-        if not record or record["boot"] != boot_id():
+        if not record or record["boot"] != boot_id() or Process.find(record["pid"]):
             return None
-        started = Process(record["pid"], record["started"], parent=0, session=record["pid"], name="supervisord")
-        holder = Process.find(started.pid)
-        return started if holder in (None, started) else None
+        return Process(record["pid"], started=0, parent=0, session=record["pid"], name="supervisord")
 
     def main_process(self) -> Process | None:
         supervisord = self._started()
@@ -86,7 +94,7 @@ class Supervised(Service):
         return found[-1]
 
     def _start_supervisord(self) -> None:
-        config = _CONFIG.format(grace=STOP_GRACE, release=self.release.id)
+        config = _CONFIG.format(grace=LONGEST_DRAIN, release=self.release.id)
         write_atomically(self._folder / "supervisord.conf", config.encode())
         write_atomically(self._folder / "start", f"exec {shlex.join(self.launcher())}\n".encode())
         library = supervisor_library(self.instance.layout)
@@ -99,10 +107,9 @@ class Supervised(Service):
                 stderr=log,
                 start_new_session=True,
             ).pid
-        supervisord = Process.find(pid)
-        if supervisord is None:
-            raise DeployError("supervisord exited at once.")
-        write_record(self._folder / "started.json", {"pid": pid, "started": supervisord.started, "boot": boot_id()})
+        # A full disk must not keep a server from being restored.
+        with contextlib.suppress(OSError):
+            write_record(self._folder / "started.json", {"pid": pid, "boot": boot_id()})
 
     def stop(self, grace: float = STOP_GRACE) -> None:
         if supervisord := self._started():

@@ -15,7 +15,7 @@ from .._core.memo import Memo
 from .._drafter.layouts import plain_tensors
 from .._host.accounts import Account
 from .._releases.release import Release
-from .hub_cache import cached_snapshots, looks_like_hub_id
+from .hub_cache import cached_snapshots, looks_like_hub_id, repo_of
 from .model import Drafter, Target
 from .scan import scan
 from .shards import read_tensors
@@ -63,8 +63,10 @@ def locate(wanted: Wanted, old: Release | None, memo: Memo, check_mode: bool) ->
     source = wanted.source or served
     if not source:
         raise DeployError("No server runs here whose model could be the target. Set dflash_target.")
-    if source.rstrip("/") == served.rstrip("/") and os.path.isabs(source) and os.path.exists(source):
-        return {"model": describe(wanted.kind, Path(source), memo, check_mode)}
+    # By its hub id too: the first deploy has resolved that, perhaps to a revision other than the newest.
+    is_served = Path(source) == Path(served) or (source == repo_of(Path(served)) and not wanted.on_controller)
+    if is_served and os.path.isabs(served) and os.path.exists(served):
+        return {"model": describe(wanted.kind, Path(served), memo, check_mode)}
     if looks_like_hub_id(source) and not wanted.on_controller:
         for snapshot in _snapshots(source, old, with_options=source == served):
             # A cache often holds a part of a model, such as its tokenizer alone.

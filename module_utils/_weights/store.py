@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
+import pwd
 import shutil
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -37,6 +39,12 @@ class Store:
         """Let the ssh user write here, so that rsync needs no sudo, and any become method works."""
         inbox = self.inbox(sender_uid)
         make_folder(inbox)
+        closed = [path for path in inbox.parents if not _can_enter(path, sender_uid)]
+        if closed:
+            raise DeployError(
+                f"The ssh user, who receives the weights, cannot enter {closed[-1]}. "
+                "Set dflash_root to a folder that both it and the become user can reach."
+            )
         if os.geteuid() == 0:
             os.chown(inbox, sender_uid, -1)
         inbox.chmod(0o700 if os.geteuid() in (0, sender_uid) else 0o1777)
@@ -56,6 +64,14 @@ class Store:
                 sync(self._layout.blobs)
             else:
                 unchecked.unlink()
+
+
+def _can_enter(folder: Path, uid: int) -> bool:
+    status = folder.stat()
+    if uid in (0, os.geteuid(), status.st_uid) or status.st_mode & stat.S_IXOTH:
+        return True
+    user = pwd.getpwuid(uid)
+    return bool(status.st_mode & stat.S_IXGRP) and status.st_gid in os.getgrouplist(user.pw_name, user.pw_gid)
 
 
 def _size(path: Path) -> int | None:

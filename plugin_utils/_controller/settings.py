@@ -16,13 +16,22 @@ from ansible.module_utils.parsing.convert_bool import boolean
 
 from ...module_utils._core.errors import DeployError, did_you_mean
 from ...module_utils._core.files import Json
-from ...module_utils._core.settings import SecretSettings
+from ...module_utils._core.settings import LONGEST_DRAIN, SecretSettings
 from .paths import ROLES
 
 PREFIX = "dflash_"
 SECRET = [entry.name for entry in fields(SecretSettings)]
 # A rollback must work when the drafter, and whatever its settings look up, are gone.
-ROLLBACK = ["root", "instance", "start_timeout", "rollback_to", "serial"]
+_READ_BY_ROLLBACK = (
+    "root",
+    "instance",
+    "rollback_to",
+    "serial",
+    "keep_releases",
+    "start_timeout",
+    "confirm_timeout",
+    "drain_timeout",
+)
 
 
 def _matching(pattern: str) -> Callable[[Any], object]:
@@ -48,6 +57,8 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "min_acceptance": (lambda length: 0 <= length < math.inf, "a number that is not negative"),
     "start_timeout": (lambda seconds: seconds > 0, "a positive number of seconds"),
     "confirm_timeout": (lambda seconds: seconds > 0, "a positive number of seconds"),
+    "drain_timeout": (lambda seconds: 0 <= seconds <= LONGEST_DRAIN, f"from 0 to {LONGEST_DRAIN} seconds"),
+    "keep_releases": (lambda count: count >= 2, "at least 2"),
     "serial": (lambda sizes: sizes and all(map(_BATCH, sizes)), "batch sizes such as 2 or [1, 25%]"),
     "root": (_matching(r"[/~][^\0\n]*"), "an absolute path, or one that begins with ~"),
     "instance": (
@@ -118,25 +129,28 @@ def _checked(name: str, value: Any, option: Json) -> Any:
     return converted
 
 
-def _unknown_names(names: Iterable[str], known: list[str]) -> list[str]:
+def _unknown_names(names: Iterable[str], known: list[str], operation: str) -> list[str]:
     def meant_for_us(name: str) -> bool:
         return name.startswith(PREFIX) or bool(difflib.get_close_matches(name, known, n=1, cutoff=0.88))
 
     strangers = [name for name in names if name not in known and not name.startswith("_")]
-    return [
+    problems = [
         f"{name} is not a setting.{did_you_mean(name.lower(), known)}"
         for name in sorted(strangers)
         if meant_for_us(name.lower())
     ]
+    # A slip in a setting that only a deploy reads must not stand in the way of a rollback.
+    suggestions = tuple(f" {PREFIX}{name}?" for name in _READ_BY_ROLLBACK)
+    return [problem for problem in problems if operation == "deploy" or problem.endswith(suggestions)]
 
 
 def read_settings(names: Iterable[str], value_of: Callable[[str], Any], operation: str) -> Json:
     """Return every setting that may be shown, by its name without the prefix. Report all problems at once."""
     spec = argument_spec()
-    problems = _unknown_names(names, [PREFIX + name for name in spec])
+    problems = _unknown_names(names, [PREFIX + name for name in spec], operation)
     values = {}
     for name, option in spec.items():
-        needed = operation == "deploy" or name in ROLLBACK
+        needed = operation == "deploy" or name in _READ_BY_ROLLBACK
         try:
             values[name] = _checked(name, value_of(PREFIX + name) if needed else None, option)
         except DeployError as error:

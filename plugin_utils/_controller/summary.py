@@ -25,10 +25,16 @@ def _succeeded(result: Json | None) -> bool:
     return result is not None and not result.get("failed") and not result.get("unreachable")
 
 
+def _deferred(variables: Mapping[str, Json]) -> bool:
+    """In check mode, a plan ends at a model that is yet to be downloaded."""
+    return any(variables.get(name, {}).get("deferred") for name in ("__dflash_drafter", "__dflash_target"))
+
+
 def halted_by(hostvars: HostVars, chosen: Sequence[str], batch: Sequence[str]) -> list[str]:
     """Return the hosts that keep this batch from switching: any not staged, and earlier ones that failed."""
-    earlier = chosen[: min(map(chosen.index, batch))]
-    unstaged = [host for host in chosen if not _succeeded(hostvars[host].get("__dflash_release"))]
+    planned = [host for host in chosen if not _deferred(hostvars[host])]
+    earlier = [host for host in chosen[: min(map(chosen.index, batch))] if host in planned]
+    unstaged = [host for host in planned if not _succeeded(hostvars[host].get("__dflash_release"))]
     return unstaged or [host for host in earlier if not _succeeded(hostvars[host].get("__dflash_outcome"))]
 
 
@@ -49,7 +55,7 @@ def host_row(variables: Mapping[str, Json]) -> Json:
         elif settings["device"] == "cpu" and settings["operation"] == "deploy":
             row["gpu_checks"] = "skipped, because dflash_device is cpu"
         return row
-    if any(variables.get(name, {}).get("deferred") for name in ("__dflash_drafter", "__dflash_target")):
+    if _deferred(variables):
         return {
             **row,
             "result": "not planned",

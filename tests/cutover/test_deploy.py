@@ -50,7 +50,7 @@ def test_an_old_server_that_does_not_come_back_is_said_so_and_tried_again(host, 
     assert "OSError: broken since" in result["msg"]
 
     config.unlink()
-    assert steps.rollback()["result"] == "restored"
+    assert steps.rollback()["result"] == "cancelled"
     assert host.engine() == "sglang"
 
 

@@ -100,6 +100,7 @@ class LocalHost:
         return Path(json.loads(self.vllm_option("speculative-config"))["model"])
 
     def stop_everything(self):
+        kill_tree(process for process in all_processes() if str(self.instance.layout.agent) in process.argv())
         for instance in (self.instance, *self.instance.neighbours()):
             for release in instance.releases():
                 kill_tree(service_for(instance, release).processes())

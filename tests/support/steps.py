@@ -1,12 +1,15 @@
 """The playbooks' steps as direct calls. Ansible costs a second a task, and these tests are about the host."""
 
 import json
+import uuid
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.settings import SecretSettings, Settings
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
-from ansible_collections.dflash.deploy.plugins.module_utils._releases import operations
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.deploy import deploy
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.operations import Caller
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.plan import Staged
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.rollback import roll_back
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.stage import Tools, stage_release
 from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Target
 from ansible_collections.dflash.deploy.plugins.module_utils._weights.shards import read_tensors
@@ -25,6 +28,10 @@ def settings_from(**values):
     checked = read_settings(variables, variables.get, "deploy")
     secret = SecretSettings(**read_secret_settings(variables.get))
     return Settings.from_dict({**checked, "stops_after": "cutover"}), secret
+
+
+def caller():
+    return Caller("tests", uuid.uuid4().hex)
 
 
 class Steps:
@@ -47,7 +54,7 @@ class Steps:
     def deploy(self, fault=None, **values):
         if fault:
             values["vllm_env"] = {"STANDIN_FAULT": fault, **values.get("vllm_env", {})}
-        return operations.deploy(self.settings(**values)[0], self.stage(**values), check_mode=False)
+        return deploy(self.settings(**values)[0], self.stage(**values), caller(), check_mode=False)
 
     def rollback(self, **values):
-        return operations.roll_back(self.settings(**values)[0], check_mode=False)
+        return roll_back(self.settings(**values)[0], caller(), check_mode=False)

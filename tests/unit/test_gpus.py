@@ -56,7 +56,12 @@ def test_memory_in_a_container(previous, now, released):
 
 
 def test_each_gpu_must_take_its_share():
-    footprint, idle = Footprint(["GPU-0abc", "GPU-1abc"], least_mib=20_000), [card(500), card(500, index=1)]
+    footprint, idle = Footprint(["GPU-0abc", "GPU-1abc"], least_mib=20_000), {"GPU-0abc": 500, "GPU-1abc": 500}
     assert check_taken(footprint, idle, [card(30_500), card(30_500, index=1)]) == 60_000
     with pytest.raises(DeployError, match="took 400 MiB on GPU 1"):
         check_taken(footprint, idle, [card(70_000), card(900, index=1)])
+
+
+def test_a_server_that_is_not_serving_may_have_held_nothing():
+    neighbour = [card(9_000, {99: 8_500})]
+    assert Holding(["GPU-0abc"], {10}, neighbour, serving=False).released(neighbour, neighbour)

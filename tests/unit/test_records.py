@@ -5,6 +5,7 @@ import pytest
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo, sha256_of
+from ansible_collections.dflash.deploy.plugins.module_utils._core.secrets import redact, secret_values
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
 
 
@@ -15,6 +16,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance i
         (b'{"format": 1, "current": ', "is damaged"),
         (b'{"current": null}', "no format number"),
         (b'{"format": 1}', "is damaged"),
+        (b'{"format": 1, "current": 5, "pending": null}', "is damaged"),
         (b'{"format": 2}', "Upgrade dflash-deploy"),
     ],
 )
@@ -29,8 +31,9 @@ def test_a_state_that_cannot_be_trusted_is_refused_and_left(tmp_path, content, m
 
 def test_a_second_holder_of_the_lock_is_told_of_the_first(tmp_path):
     instance = Instance(Layout(tmp_path), "default")
-    with instance.locked("a deploy"), pytest.raises(DeployError, match=rf"a deploy \(pid {os.getpid()}, since"):
-        instance.locked("a rollback").__enter__()
+    with instance.lock.held("a deploy"), pytest.raises(DeployError, match=rf"a deploy \(pid {os.getpid()}\), since 2"):
+        instance.lock.refuse_if_held()
+    instance.lock.refuse_if_held()
 
 
 def test_a_checksum_is_worked_out_again_only_when_the_file_changes(tmp_path):
@@ -40,3 +43,18 @@ def test_a_checksum_is_worked_out_again_only_when_the_file_changes(tmp_path):
     for content in (b"one", b"three"):
         file.write_bytes(content)
         assert memo.sha256(file) == sha256_of(file)
+
+
+def test_a_torn_line_costs_the_history_only_that_line(tmp_path):
+    history = Instance(Layout(tmp_path), "default").history
+    history.path.parent.mkdir(parents=True)
+    history.add("deploy", "me", "1", {"result": "began"})
+    history.path.write_bytes(history.path.read_bytes() + b'{"format": 1, "ti')
+    history.add("deploy", "the guard", "1", {"result": "deployed", "serving": "vLLM"})
+    assert [entry["report"]["result"] for entry in history.entries()] == ["began", "deployed"]
+    assert history.unattended_news().endswith("deploy by the guard: deployed; serving: vLLM.")
+
+
+def test_switches_and_short_keys_do_not_garble_a_message():
+    secrets = secret_values({"HF_HUB_DISABLE_IMPLICIT_TOKEN": "1", "api-key": "llm", "HF_TOKEN": "hf_0123456789"})
+    assert redact("vllm 1.00 key=llm xhf_0123456789", secrets) == "vllm 1.00 key=******** x********"

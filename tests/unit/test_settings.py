@@ -98,3 +98,9 @@ def test_only_a_deploy_needs_the_drafter():
     assert read("rollback", dflash_drafter=None)["rollback_to"] == "previous"
     with pytest.raises(DeployError, match="dflash_drafter is not set"):
         read(dflash_drafter=None)
+
+
+def test_only_a_slip_in_its_own_settings_stops_a_rollback():
+    assert read("rollback", dflash_prot=1, dflash_port="x")["port"] is None
+    with pytest.raises(DeployError, match="Did you mean dflash_rollback_to"):
+        read("rollback", dflash_rolback_to="nothing")

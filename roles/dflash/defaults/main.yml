@@ -25,7 +25,7 @@ dflash_vllm_args: {}
 dflash_vllm_env: {}
 dflash_service_manager: auto
 
-# The gate
+# The cutover and its gate
 dflash_probe_prompts:
   - Write a Python function that merges two sorted lists into one, with a docstring and three tests.
   - A train leaves at 9:00 at 80 km/h, and another follows at 10:00 at 120 km/h. When does it catch up? Show each step.
@@ -37,10 +37,12 @@ dflash_probe_max_tokens: 256
 dflash_min_acceptance: 2.0
 dflash_start_timeout: 1800
 dflash_confirm_timeout: 120
+dflash_drain_timeout: 30
 
 # Hosts and fleets
 dflash_replace: auto
 dflash_rollback_to: previous
+dflash_keep_releases: 5
 dflash_serial: ["1", "25%"]
 dflash_weights_from_peers: false
 dflash_instance: default

@@ -95,9 +95,13 @@ argument_specs:
         type: int
         default: 1800
       dflash_confirm_timeout:
-        description: Seconds without the controller before the guard takes over. There is no guard yet.
+        description: Seconds without the controller before the guard takes over.
         type: int
         default: 120
+      dflash_drain_timeout:
+        description: Seconds that open requests get to finish before the old server is killed. At most 300.
+        type: int
+        default: 30
       dflash_replace:
         description: >-
           The port of the server to replace, or nothing. With auto, the server on dflash_port, else the only one.
@@ -108,6 +112,10 @@ argument_specs:
           Where rollback.yml goes: previous, an earlier release's id, or nothing to leave no server.
         type: str
         default: previous
+      dflash_keep_releases:
+        description: How many releases to keep, besides the server that was first adopted.
+        type: int
+        default: 5
       dflash_serial:
         description: Batch sizes, as for Ansible's serial. The first chosen host's value counts.
         type: list

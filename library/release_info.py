@@ -1,0 +1,44 @@
+from __future__ import annotations
+
+from ..module_utils._core.files import Json
+from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._releases.instance import Instance
+from ..module_utils._releases.listing import listing
+
+DOCUMENTATION = """
+module: release_info
+short_description: List a host's releases and history
+description:
+  - Reads what the host has recorded, and changes nothing.
+options:
+  settings:
+    description: The checked settings, as M(dflash.deploy.settings) returns them.
+    type: dict
+    required: true
+"""
+
+EXAMPLES = """
+- name: List a host's releases and history
+  dflash.deploy.release_info:
+    settings: "{{ __dflash }}"
+"""
+
+RETURN = """
+releases:
+  description: Each kept release's C(id), C(server) and C(role), the current one first and then the way back.
+  type: list
+history:
+  description: Every deploy, rollback and guard action, oldest first.
+  type: list
+text:
+  description: The releases and the latest history, for people.
+  type: str
+"""
+
+
+def read(module: Module) -> Json:
+    return listing(Instance.of(module.settings))
+
+
+if __name__ == "__main__":
+    run_module(SETTINGS_ARGUMENT, read)

@@ -1,0 +1,62 @@
+"""The guard itself. It acts only with the lock held, so never at the same time as a controller."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+
+from .._core.errors import DeployError
+from .._host.processes import boot_id
+from .._releases.cutover import find_process, resume
+from .._releases.guard import Guard
+from .._releases.history import GUARD, in_words
+from .._releases.instance import Instance
+from .._releases.lock import Busy
+
+_POLL_INTERVAL = 0.5
+_FIRST_RETRY = 15
+_LONGEST_RETRY = 600
+
+
+def watch(instance: Instance) -> None:
+    """Return when no cutover is pending. An old server that will not start is tried again, ever more rarely."""
+    instance.state()
+    Guard(instance).announce()
+    pause = _FIRST_RETRY
+    while True:
+        _wait_until_abandoned(instance)
+        try:
+            with instance.lock.held(GUARD):
+                if _take_over(instance):
+                    return
+        except Busy:
+            time.sleep(_POLL_INTERVAL)
+            continue
+        except (DeployError, OSError) as error:
+            print(error, flush=True)
+        time.sleep(pause)
+        pause = min(2 * pause, _LONGEST_RETRY)
+
+
+def _wait_until_abandoned(instance: Instance) -> None:
+    last_seen = time.monotonic()
+    while (pending := instance.state().pending) and pending.boot == boot_id():
+        if find_process(pending.worker):
+            last_seen = time.monotonic()
+        elif time.monotonic() - last_seen >= pending.order.confirm_timeout:
+            return
+        time.sleep(_POLL_INTERVAL)
+
+
+def _take_over(instance: Instance) -> bool:
+    """Say whether the guard's work is done."""
+    pending = instance.state().pending
+    if pending is None:
+        Guard(instance).release()
+        return True
+    os.environ["PATH"] = pending.path
+    resume(instance, GUARD)
+    with contextlib.suppress(OSError, IndexError):
+        print(in_words(instance.history.entries()[-1]), flush=True)
+    return instance.state().pending is None

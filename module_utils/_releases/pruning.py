@@ -1,0 +1,59 @@
+"""Forgetting old releases, and deleting what only they used."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from pathlib import Path
+
+from .._core.layout import Layout
+from .instance import Instance
+from .release import Release
+
+
+def prune(instance: Instance, keep: int) -> None:
+    """Keep the current release and the way back before any that was refused or left, and the original always."""
+    state, releases = instance.state(), {release.id: release for release in instance.releases()}
+    newest_first = sorted(releases, key=lambda each: instance.release_file(each).stat().st_mtime_ns, reverse=True)
+    way_back = [each for each in (*state.earlier, state.current) if each]
+    original = [each for each in way_back if releases[each].adopted][:1]
+    by_worth = [each for each in dict.fromkeys([*reversed(way_back), *newest_first]) if each not in original]
+    doomed = set(by_worth[keep:])
+    if not doomed:
+        return
+    kept = [release for release in releases.values() if release.id not in doomed]
+    kept += [release for neighbour in instance.neighbours() for release in neighbour.releases()]
+    unused = set().union(*(_uses(releases[each], instance.layout) for each in doomed))
+    unused -= set().union(*(_uses(release, instance.layout) for release in kept))
+    # In this order, a crash can leave files that nothing names, but no name without its files.
+    instance.save_state(state.without(doomed))
+    for release_id in doomed:
+        instance.release_file(release_id).unlink()
+        unused |= {instance.folder / "supervisord" / release_id, *instance.folder.glob(f"logs/{release_id}.log*")}
+    for path in unused:
+        _delete(path)
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        # A runtime counts as whole for as long as it has this.
+        (path / "installed.json").unlink(missing_ok=True)
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def _uses(release: Release, layout: Layout) -> set[Path]:
+    """Return the blobs, folders and runtimes under dflash_root that a release needs, by following its links."""
+    stores = (layout.blobs, layout.drafters, layout.models, layout.runtimes)
+    paths = [Path(word) for word in (release.launch.program, *release.launch.argv, release.drafter or "")]
+    used = set()
+    while paths:
+        path = paths.pop()
+        entry = next((each for each in (path, *path.parents) if each.parent in stores), None)
+        if entry is None or entry in used:
+            continue
+        used.add(entry)
+        if entry.parent in (layout.drafters, layout.models):
+            paths += [Path(os.readlink(link)) for link in entry.rglob("*") if link.is_symlink()]
+    return used

@@ -1,0 +1,46 @@
+"""Stopping a server: open requests first, then its processes, then its VRAM."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+
+from .._core.errors import DeployError
+from .._core.waiting import wait_until
+from .._engines import vllm
+from .._services.base import Service
+from .vram import Holding
+
+_LOAD_GAUGES = ("vllm:num_requests_running", "vllm:num_requests_waiting")
+_TIME_TO_EXIT = 5
+_FAILED_SERVER_GRACE = 2
+
+
+def holding_of(service: Service) -> Holding:
+    release, pids = service.release, {process.pid for process in service.processes()}
+    return Holding.note(release.footprint.gpus, pids, serving=bool(pids) and release.endpoint.healthy())
+
+
+def drain(service: Service, timeout: float) -> float:
+    """Wait for the requests that SIGTERM would abort, and return the grace that is left for SIGTERM.
+
+    SGLang drains by itself, and so does a vLLM that was started with a shutdown timeout.
+    """
+    release = service.release
+    if release.engine != "vllm" or f"--{vllm.SHUTDOWN_TIMEOUT}" in release.launch.argv:
+        return timeout
+    deadline = time.monotonic() + timeout
+    with contextlib.suppress(DeployError):
+        wait_until(lambda: not any(map(release.endpoint.metrics().get, _LOAD_GAUGES)), timeout)
+    return max(deadline - time.monotonic(), _TIME_TO_EXIT)
+
+
+def stop_failed_server(service: Service) -> None:
+    """Trouble with nvidia-smi must not keep us from trying the old server."""
+    holding = None
+    with contextlib.suppress(DeployError):
+        holding = Holding.note(service.release.footprint.gpus, {each.pid for each in service.processes()}, False)
+    service.stop(_FAILED_SERVER_GRACE)
+    with contextlib.suppress(DeployError):
+        if holding:
+            holding.wait_until_released()
