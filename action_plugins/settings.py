@@ -1,7 +1,10 @@
 from __future__ import annotations
 
+from dataclasses import asdict
+
 from ..module_utils._core.files import Json
 from ..plugin_utils._controller.action import Action
+from ..plugin_utils._controller.identity import this_run
 from ..plugin_utils._controller.settings import read_settings
 
 
@@ -15,4 +18,4 @@ class ActionModule(Action):
             self._display.warning("dflash_weights_from_peers has no effect yet: the controller sends the weights.")
         tags = variables["ansible_run_tags"]
         stops_after = "cutover" if "all" in tags else "stage" if "stage" in tags else "weights"
-        return {"settings": {**settings, "operation": operation, "stops_after": stops_after}}
+        return {"settings": {**settings, "operation": operation, "stops_after": stops_after, "run": asdict(this_run())}}

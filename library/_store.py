@@ -3,7 +3,7 @@ from __future__ import annotations
 import shutil
 
 from ..module_utils._core.errors import DeployError
-from ..module_utils._core.files import Json, short_digest
+from ..module_utils._core.files import Json, short_digest, waiting_turn
 from ..module_utils._core.layout import Layout
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._weights.store import Store, link_files
@@ -30,7 +30,9 @@ def store_files(module: Module) -> Json:
     store, folder = Store(layout), layout.models / short_digest(checksums)
     changed = bool(store.missing(sizes))
     if changed and not module.check_mode:
-        store.admit(sizes, sender)
+        # Another instance may be receiving the same file.
+        with waiting_turn(layout.root / "blobs.lock"):
+            store.admit(sizes, sender)
     if missing := store.missing(sizes):
         if module.params["needs_rsync"] and not shutil.which("rsync"):
             raise DeployError("rsync is not installed on the host. Install it: the package is called rsync.")

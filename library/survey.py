@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._releases.claim import claim
 from ..module_utils._releases.deploy import settle
 from ..module_utils._releases.instance import Instance
 from ..module_utils._releases.release import describe
@@ -47,6 +48,7 @@ def find(module: Module) -> Json:
     if news := settled or instance.history.unattended_news():
         module.warn(news)
     if settings.stops_after == "cutover" and not module.check_mode:
+        claim(instance, settings.run, lease=settings.confirm_timeout)
         instance.mark_deploy(finished=False)
     found = survey(instance, settings)
     for flag, reason in found.dropped.items():

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import os
+import signal
 import time
 
 from .._core.errors import DeployError
-from .._host.processes import boot_id
+from .._host.processes import Process, boot_id
 from .._releases.cutover import find_process, resume
 from .._releases.guard import Guard
 from .._releases.history import GUARD, in_words
@@ -42,11 +43,21 @@ def watch(instance: Instance) -> None:
 def _wait_until_abandoned(instance: Instance) -> None:
     last_seen = time.monotonic()
     while (pending := instance.state().pending) and pending.boot == boot_id():
-        if find_process(pending.worker):
+        worker = find_process(pending.worker)
+        if worker and not _is_suspended(worker):
             last_seen = time.monotonic()
         elif time.monotonic() - last_seen >= pending.order.confirm_timeout:
+            # A suspended worker holds the lock, and must not wake up to a host that has moved on.
+            if worker:
+                worker.signal(signal.SIGKILL)
             return
         time.sleep(_POLL_INTERVAL)
+
+
+def _is_suspended(process: Process) -> bool:
+    with contextlib.suppress(OSError):
+        return process.status("State")[0] == "T"
+    return False
 
 
 def _take_over(instance: Instance) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 from collections.abc import Callable
 from typing import Any
 
@@ -44,6 +45,7 @@ def run_module(arguments: Json, work: Callable[[Module], Json]) -> None:
     except PermissionError as error:
         module.fail_json(f"{error}. Set ansible_become: true, or a dflash_root that this user may write to.")
     except OSError as error:
-        module.fail_json(str(error))
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+        module.fail_json(f"{error}. Make room, or set dflash_root to a larger disk." if full else str(error))
     else:
         (module.fail_json if result.pop("failed", False) else module.exit_json)(**result)

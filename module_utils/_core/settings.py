@@ -11,6 +11,25 @@ LONGEST_DRAIN = 300
 
 
 @dataclass(frozen=True)
+class Run:
+    """One run of a playbook. Processes are given as [pid, start time]."""
+
+    name: str
+    machine: str | None
+    process: list[int]
+    # The playbooks that were running on the same machine when this one began.
+    living: list[list[int]]
+
+    def can_see(self, other: Run) -> bool:
+        return self.machine is not None and self.machine == other.machine
+
+    def is_or_outlives(self, other: Run) -> bool:
+        if (self.name, self.machine, self.process) == (other.name, other.machine, other.process):
+            return True
+        return self.can_see(other) and other.process[1] <= self.process[1] and other.process not in self.living
+
+
+@dataclass(frozen=True)
 class Settings:
     """The settings that a host needs and that may be shown. roles/dflash holds their defaults."""
 
@@ -32,11 +51,13 @@ class Settings:
     drain_timeout: int
     keep_releases: int
     rollback_to: str
-    # Not a variable: the last step that the run's tags allow, "weights", "stage" or "cutover".
+    # These two are not variables. The first is the last step that the tags allow: "weights", "stage" or "cutover".
     stops_after: str
+    run: Run
 
     @classmethod
     def from_dict(cls, values: Json) -> Settings:
+        values = {**values, "run": Run(**values["run"])}
         return cls(**{entry.name: values[entry.name] for entry in fields(cls)})
 
 

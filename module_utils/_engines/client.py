@@ -51,6 +51,13 @@ class Endpoint:
     def complete(self, prompt: str, max_tokens: int) -> Json:
         return self._generate("/v1/completions", {"prompt": prompt, "max_tokens": max_tokens})
 
+    def document(self, path: str) -> Json:
+        text = self._request(path, timeout=_HEALTH_TIMEOUT)
+        try:
+            return dict(json.loads(text))
+        except (ValueError, TypeError):
+            raise RequestError(f"{path} did not answer with a JSON object.") from None
+
     def metrics(self) -> dict[str, float]:
         """Return each Prometheus metric, summed over its labels."""
         totals: dict[str, float] = defaultdict(float)

@@ -25,6 +25,7 @@ from .guard import Guard, make_boot_settings_durable, under_systemd
 from .instance import Instance
 from .pruning import prune
 from .release import describe
+from .reserve import give_space_back, set_space_aside
 from .state import Measured, Order, Pending
 from .stopping import drain, holding_of, stop_failed_server
 from .verify import await_health, verify
@@ -66,11 +67,13 @@ class _Cutover:
     def begin(self) -> Json:
         if self._incoming:
             self._incoming.check_startable()
+        set_space_aside(self._instance)
         if under_systemd(self._old, self._new):
             self._guard.install()
         old_processes = self._outgoing.processes() if self._outgoing else set()
         self._pending = Pending(
             self._order,
+            began_at=time.time(),
             boot=boot_id(),
             worker=_identity(Process.find(os.getpid())) or [],
             path=os.environ.get("PATH", os.defpath),
@@ -82,6 +85,8 @@ class _Cutover:
 
     def resume(self, pending: Pending, cancel: bool) -> Json:
         self._pending = pending
+        if self._incoming:
+            self._incoming.read_log_from(pending.began_at)
         if pending.failure or cancel:
             obstacle = pending.failure or CANCELLED
         elif pending.boot != boot_id():
@@ -135,6 +140,7 @@ class _Cutover:
         return self._end({**report, **figures})
 
     def _commit(self, measured: Measured) -> None:
+        give_space_back(self._instance)
         try:
             self._instance.save_state(self._instance.state().committed(self._order, measured))
         except OSError:
@@ -144,6 +150,7 @@ class _Cutover:
 
     def _undo(self, cause: str) -> Json:
         secrets = [secret for release in (self._old, self._new) if release for secret in release.secrets()]
+        give_space_back(self._instance)
         # On a full disk the server matters more than the record, which the guard will put right later.
         with contextlib.suppress(OSError):
             self._record(failure=redact(cause, secrets))

@@ -9,6 +9,7 @@ from .._core.files import Json
 from .._core.secrets import redact
 from .._core.settings import Settings
 from .._services.choose import service_for
+from .claim import give_up_claim
 from .cutover import resume
 from .instance import Instance
 from .operations import Caller, earlier_call, locked, make_current, switch, unchanged, would_switch
@@ -40,6 +41,7 @@ def deploy(settings: Settings, release_id: str, caller: Caller, check_mode: bool
             return unchanged(instance)
         return would_switch(old, f"vLLM+DFlash {release_id}")
     with locked(instance, settings, "deploy", caller):
+        give_up_claim(instance, settings.run)
         if report := earlier_call(instance, caller):
             return report
         # One that could not be undone gives way to this deploy, which may be the cure.

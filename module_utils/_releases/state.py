@@ -45,12 +45,13 @@ class Pending:
     """A cutover that has been neither committed nor undone. Processes are given as [pid, start time]."""
 
     order: Order
+    # Times are in seconds since the epoch.
+    began_at: float
     boot: str
     worker: list[int]
     # Where the worker found nvidia-smi.
     path: str
     old_processes: list[list[int]]
-    # Seconds since the epoch.
     stopped_at: float | None = None
     idle_mib: dict[str, int] = field(default_factory=dict)
     new_server: list[int] | None = None

@@ -8,10 +8,10 @@ import time
 from .._core.errors import DeployError
 from .._core.waiting import wait_until
 from .._engines import vllm
+from .._engines.load import open_requests
 from .._services.base import Service
 from .vram import Holding
 
-_LOAD_GAUGES = ("vllm:num_requests_running", "vllm:num_requests_waiting")
 _TIME_TO_EXIT = 5
 _FAILED_SERVER_GRACE = 2
 
@@ -22,16 +22,16 @@ def holding_of(service: Service) -> Holding:
 
 
 def drain(service: Service, timeout: float) -> float:
-    """Wait for the requests that SIGTERM would abort, and return the grace that is left for SIGTERM.
+    """Wait for open requests while the server still serves, and return the grace that is left for SIGTERM.
 
-    SGLang drains by itself, and so does a vLLM that was started with a shutdown timeout.
+    SIGTERM makes an ordinary vLLM abort them. SGLang would wait, but a unit sends it to the workers as well.
     """
     release = service.release
-    if release.engine != "vllm" or f"--{vllm.SHUTDOWN_TIMEOUT}" in release.launch.argv:
+    if f"--{vllm.SHUTDOWN_TIMEOUT}" in release.launch.argv and not release.adopted:
         return timeout
     deadline = time.monotonic() + timeout
     with contextlib.suppress(DeployError):
-        wait_until(lambda: not any(map(release.endpoint.metrics().get, _LOAD_GAUGES)), timeout)
+        wait_until(lambda: not open_requests(release.endpoint, release.engine), timeout)
     return max(deadline - time.monotonic(), _TIME_TO_EXIT)
 
 

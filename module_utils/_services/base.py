@@ -42,6 +42,10 @@ class Service(abc.ABC):
     def log(self) -> str:
         """Return what the server has printed since this object was made."""
 
+    def read_log_from(self, since: float) -> None:
+        """Have `log` reach back to an earlier time, as nearly as it can."""
+        self._since = since
+
     def starts_at_boot_as_recorded(self) -> bool:
         return True
 

@@ -13,6 +13,9 @@ class LogTail:
         self._path = path
         self._start = path.stat().st_size if os.path.isfile(path) else 0
 
+    def rewind(self) -> None:
+        self._start = 0
+
     def read(self) -> str:
         if not os.path.isfile(self._path) or not os.access(self._path, os.R_OK):
             return ""

@@ -119,5 +119,8 @@ class Supervised(Service):
             end_tree(server or supervisord, grace if server else 0, tree)
         (self._folder / "started.json").unlink(missing_ok=True)
 
+    def read_log_from(self, since: float) -> None:
+        self._tail.rewind()
+
     def log(self) -> str:
         return self._tail.read()

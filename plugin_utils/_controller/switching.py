@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import getpass
-import socket
 import time
 import uuid
 
@@ -22,7 +20,7 @@ class Switching(Action):
     def work(self, arguments: Json, variables: Json) -> Json:
         # A host that is dead from the start is reported at once.
         self._reach()
-        caller = {"name": f"{getpass.getuser()}@{socket.gethostname()}", "attempt": uuid.uuid4().hex}
+        caller = {"name": arguments["settings"]["run"]["name"], "attempt": uuid.uuid4().hex}
         result: Json = {}
         for call in range(_MOST_CALLS):
             try:

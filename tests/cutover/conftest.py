@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 
 import pytest
@@ -18,4 +19,6 @@ def host(tmp_path, monkeypatch):
 
 @pytest.fixture
 def steps(host):
-    return Steps(host)
+    yield Steps(host)
+    for worker in multiprocessing.active_children():
+        worker.kill()

@@ -4,6 +4,7 @@ from tests.support.gpus import STANDINS, Gpus
 from tests.support.lab import Lab, why_unavailable
 from tests.support.lab_hosts import LabHost, lab_controller
 from tests.support.models import write_drafter, write_target
+from tests.support.scene import Scene
 
 
 @pytest.fixture
@@ -35,3 +36,9 @@ def host(lab, target):
 @pytest.fixture
 def controller(lab, tmp_path, drafter):
     return lab_controller(lab, tmp_path, dflash_drafter=drafter, dflash_vllm_command=STANDINS / "bin/vllm")
+
+
+@pytest.fixture
+def scene(host, controller, tmp_path):
+    controller.group["dflash_drafter"] = write_drafter(tmp_path / "drafter.safetensors", mlp=1000)
+    return Scene(host, controller, tmp_path)

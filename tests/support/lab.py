@@ -76,6 +76,10 @@ class Lab:
         """Run a shell command as root, or as another user with `user@host`."""
         return self._lab("ssh", host, command, input=input, check=check)
 
+    def root(self, host):
+        """Return the host's / as this machine sees it, until its next boot. It needs no link."""
+        return Path(self._lab("root", host).stdout.strip())
+
     def reboot(self, host):
         """Cut the power and boot again from the same disk."""
         self._lab("reboot", host)

@@ -1,7 +1,9 @@
 """The playbooks' steps as direct calls. Ansible costs a second a task, and these tests are about the host."""
 
 import json
+import multiprocessing
 import uuid
+from dataclasses import asdict
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.settings import SecretSettings, Settings
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
@@ -13,6 +15,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._releases.rollback i
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.stage import Tools, stage_release
 from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Target
 from ansible_collections.dflash.deploy.plugins.module_utils._weights.shards import read_tensors
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.identity import this_run
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.settings import (
     read_secret_settings,
     read_settings,
@@ -27,7 +30,7 @@ def settings_from(**values):
     variables = {f"dflash_{name}": value for name, value in {"drafter": "unused", **values}.items()}
     checked = read_settings(variables, variables.get, "deploy")
     secret = SecretSettings(**read_secret_settings(variables.get))
-    return Settings.from_dict({**checked, "stops_after": "cutover"}), secret
+    return Settings.from_dict({**checked, "stops_after": "cutover", "run": asdict(this_run())}), secret
 
 
 def caller():
@@ -58,3 +61,9 @@ class Steps:
 
     def rollback(self, **values):
         return roll_back(self.settings(**values)[0], caller(), check_mode=False)
+
+    def in_background(self, work):
+        """Run a step in a process of its own, as Ansible does, so that it can be killed."""
+        worker = multiprocessing.get_context("fork").Process(target=work, daemon=True)
+        worker.start()
+        return worker

@@ -40,10 +40,10 @@ class Sglang(Engine):
             key = self.options.api_key and "<redacted>"
             return 200, {**vars(self.options), "api_key": key, "status": "ready", "version": VERSION}
         if path == "/v1/loads":
-            return 200, {"loads": [{"dp_rank": 0, "num_running_reqs": 0, "num_waiting_reqs": 0}]}
+            return 200, {"loads": [{"dp_rank": 0, "num_running_reqs": self.open_requests, "num_waiting_reqs": 0}]}
         if path == "/metrics" and self.options.enable_metrics:
             figures = {
-                "sglang:num_running_reqs": 0,
+                "sglang:num_running_reqs": self.open_requests,
                 "sglang:num_queue_reqs": 0,
                 "sglang:generation_tokens_total": self.generated_tokens,
             }

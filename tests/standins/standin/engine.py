@@ -4,7 +4,7 @@ import itertools
 import threading
 import time
 
-from . import faults
+from . import faults, holds
 
 DEFAULT_CONTEXT = 8192
 DEFAULT_MAX_TOKENS = 16
@@ -15,12 +15,13 @@ WORDS = ("This", "answer", "comes", "from", "a", "stand-in.")
 class Engine:
     owner = worker_title = ready_line = worker = None
     shortens_answers = False  # Or else it refuses a request whose answer may not fit.
+    drains = True  # Or else SIGTERM aborts open requests.
 
     def __init__(self, *, host, port, names, root, keys, context, gpu_count):
         self.host, self.port, self.keys = host, port, keys
         self.names, self.root = names, root
         self.context, self.gpu_count = context or DEFAULT_CONTEXT, gpu_count
-        self.generated_tokens = 0
+        self.generated_tokens = self.open_requests = 0
         self.lock = threading.Lock()
 
     def load(self):
@@ -58,6 +59,7 @@ class Engine:
             self.worker.kill()
             return refusal(500, "The engine has died.")
         chat = path == "/v1/chat/completions"
+        self._stay_open("chat" if chat else "completion")
         prompt = " ".join(turn["content"] for turn in request["messages"]) if chat else request["prompt"]
         read, tokens = len(prompt.split()), request.get("max_tokens") or DEFAULT_MAX_TOKENS
         room = self.context - read
@@ -77,6 +79,17 @@ class Engine:
             "usage": {"prompt_tokens": read, "completion_tokens": tokens, "total_tokens": read + tokens},
             **extras,
         }
+
+    def _stay_open(self, kind):
+        with self.lock:
+            self.open_requests += 1
+        holds.wait_at(f"{self.owner}-{kind}")
+        # Counted for a moment more, so that the reply is out before the count falls.
+        threading.Timer(0.05, self._close).start()
+
+    def _close(self):
+        with self.lock:
+            self.open_requests -= 1
 
 
 def refusal(status, message):

@@ -3,8 +3,9 @@
 import signal
 import sys
 import threading
+import time
 
-from . import faults, web, worker
+from . import faults, holds, web, worker
 
 
 def run(engine):
@@ -15,12 +16,16 @@ def run(engine):
     engine.load()
     engine.worker = worker.start(engine.worker_title, engine.gpu_count)
     try:
+        holds.wait_at(f"{engine.owner}-load")
         if not faults.active("hang-at-start"):
             server = web.listen(engine)
             print(engine.ready_line)
             threading.Thread(target=server.serve_forever, daemon=True).start()
         engine.worker.wait()
     finally:
+        while engine.drains and engine.open_requests and engine.worker.poll() is None:
+            time.sleep(0.05)
+        holds.wait_at(f"{engine.owner}-exit")
         if not faults.active("leave-child"):
             engine.worker.kill()
             engine.worker.wait()
@@ -28,4 +33,6 @@ def run(engine):
 
 
 def _leave(_signal, _frame):
+    # As in the real engines, a second signal does not cut the draining short.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     sys.exit(0)

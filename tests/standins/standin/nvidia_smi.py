@@ -3,12 +3,13 @@
 import sys
 from xml.etree import ElementTree
 
-from . import cards
+from . import cards, holds
 
 PROLOGUE = '<?xml version="1.0" ?>\n<!DOCTYPE nvidia_smi_log SYSTEM "nvsmi_device_v12.dtd">'
 
 
 def main():
+    holds.wait_at("nvidia-smi")
     machine = cards.machine()
     if sorted(sys.argv[1:]) != ["-q", "-x"]:
         _fail("This stand-in answers only -q -x.", 2)

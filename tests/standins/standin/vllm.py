@@ -31,6 +31,7 @@ class Vllm(Engine):
         )
         self.drafter = options.speculative_config and Drafter(options.speculative_config)
         self.per_request = options.per_request not in (None, "none")
+        self.drains = options.shutdown_timeout > 0
 
     def load(self):
         log(f"vLLM version {VERSION}, model {self.root}")
@@ -66,7 +67,7 @@ class Vllm(Engine):
 
     def _figures(self):
         return {
-            "vllm:num_requests_running": 0,
+            "vllm:num_requests_running": self.open_requests,
             "vllm:num_requests_waiting": 0,
             "vllm:generation_tokens_total": self.generated_tokens,
             **(self.drafter.counters() if self.drafter else {}),
@@ -90,6 +91,7 @@ def main():
     parser.add_argument("--tensor-parallel-size", "-tp", type=int, default=1)
     parser.add_argument("--speculative-config", type=json.loads)
     parser.add_argument(PER_REQUEST, dest="per_request", choices=["none", "summary", "detailed"])
+    parser.add_argument("--shutdown-timeout", type=int, default=0)
     options, _ = parser.parse_known_args()
     if options.per_request and RELEASE < (0, 32):
         parser.error(f"unrecognized arguments: {PER_REQUEST} {options.per_request}")

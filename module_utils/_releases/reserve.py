@@ -1,0 +1,34 @@
+"""Disk space that a cutover sets aside, so that it can be undone and recorded on a disk that has filled up."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from .._core.errors import DeployError
+from .instance import Instance
+
+_BYTES = 4 << 20
+
+
+def _file(instance: Instance) -> Path:
+    return instance.folder / "reserve"
+
+
+def set_space_aside(instance: Instance) -> None:
+    try:
+        with _file(instance).open("wb") as file:
+            # Zeros would take no room on a file system that compresses.
+            file.write(os.urandom(_BYTES))
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        give_space_back(instance)
+        raise DeployError(
+            f"A cutover needs {_BYTES >> 20} MiB in {instance.folder}: {error.strerror}. "
+            "Nothing was stopped. Make room there."
+        ) from error
+
+
+def give_space_back(instance: Instance) -> None:
+    _file(instance).unlink(missing_ok=True)

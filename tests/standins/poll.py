@@ -1,0 +1,18 @@
+"""A client that never rests: `poll.py URL` prints the time and the engine that answered, or -, for each request."""
+
+import json
+import sys
+import time
+import urllib.request
+
+opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+body = json.dumps({"prompt": "Are you there?", "max_tokens": 2}).encode()
+
+while True:
+    try:
+        with opener.open(f"{sys.argv[1]}/v1/completions", body, timeout=5) as reply:
+            engine = "vllm" if "metrics" in json.load(reply) else "sglang"
+    except Exception:
+        engine = "-"
+    print(time.time(), engine, flush=True)
+    time.sleep(0.1)
