@@ -32,6 +32,11 @@ class Gpu:
     used_mib: int | None
     processes: list[GpuProcess]
     mig: bool = False
+    # What the driver keeps for itself. Old drivers count it as used.
+    reserved_mib: int = 0
+    driver_version: str | None = None
+    # The newest CUDA that the driver supports.
+    cuda_version: str | None = None
 
 
 def _mib(text: str | None) -> int | None:
@@ -41,7 +46,7 @@ def _mib(text: str | None) -> int | None:
 
 def parse_gpus(xml: str) -> list[Gpu]:
     try:
-        cards = ElementTree.fromstring(xml.lstrip()).findall("gpu")
+        log = ElementTree.fromstring(xml.lstrip())
     except ElementTree.ParseError as error:
         raise DeployError(f"`nvidia-smi -q -x` printed no valid XML ({error}): {xml[:200]}") from error
     return [
@@ -57,8 +62,11 @@ def parse_gpus(xml: str) -> list[Gpu]:
                 if (pid := entry.findtext("pid", "")).isdigit()
             ],
             mig=card.findtext("mig_mode/current_mig") == "Enabled",
+            reserved_mib=_mib(card.findtext("fb_memory_usage/reserved")) or 0,
+            driver_version=log.findtext("driver_version"),
+            cuda_version=log.findtext("cuda_version"),
         )
-        for index, card in enumerate(cards)
+        for index, card in enumerate(log.findall("gpu"))
     ]
 
 
