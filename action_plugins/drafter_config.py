@@ -10,6 +10,7 @@ from ..plugin_utils._controller.drafter_config import Hints, rebuild_config
 
 class ActionModule(Action):
     _requires_connection = False
+    is_staging_step = True
 
     def work(self, arguments: Json, variables: Json) -> Json:
         # Ansible's own subclasses of int and list would fail the exact type checks.

@@ -17,6 +17,8 @@ _ATTEMPTS = 2
 
 
 class ActionModule(Action):
+    is_staging_step = True
+
     def work(self, arguments: Json, variables: Json) -> Json:
         self._settings, self._kind = settings, kind = arguments["settings"], arguments["kind"]
         source = settings[kind]

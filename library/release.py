@@ -3,8 +3,8 @@ from __future__ import annotations
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._core.settings import SecretSettings
-from ..module_utils._releases.plan import Staged
-from ..module_utils._releases.stage import Tools, stage_release
+from ..module_utils._planning.draft import Staged
+from ..module_utils._planning.stage import Tools, stage_release
 
 DOCUMENTATION = """
 module: release
@@ -12,15 +12,15 @@ short_description: Record how to run the new server
 description:
   - Works out vLLM's arguments, environment and user from the old server's and from the settings, checks what can be
     checked while the old server serves, and records the result. Nothing is started or stopped.
+  - Shows the plan, and fails with every problem that it and the earlier steps have found.
 options:
   settings:
     description: The checked settings, as M(dflash.deploy.settings) returns them.
     type: dict
     required: true
-  staged:
-    description: >-
-      What the earlier steps put on the host: C(target), C(target_name), C(drafter), C(speculative_tokens),
-      C(weights_mib), C(vllm_command) and C(vllm_version).
+  steps:
+    description: The results of the steps before this one, as C(drafter), C(target), C(runtime), C(config) and
+      C(drafter_folder).
     type: dict
     required: true
   service_manager:
@@ -40,7 +40,7 @@ EXAMPLES = """
   dflash.deploy.release:
     settings: "{{ __dflash }}"
     service_manager: systemd
-    staged: "{{ staged }}"
+    steps: "{{ steps }}"
 """
 
 RETURN = """
@@ -56,10 +56,19 @@ user:
 address:
   description: Where it listens.
   type: str
+vram:
+  description: The memory sum, line by line.
+  type: list
+cautions:
+  description: What will differ, or may fail.
+  type: list
+postponed:
+  description: The checks that must wait for a real run.
+  type: list
 """
 
 ARGUMENTS = {
-    "staged": {"type": "dict", "required": True},
+    "steps": {"type": "dict", "required": True},
     "secret": {"type": "dict", "no_log": False},
     "service_manager": {"type": "str", "required": True},
     "supervisor": {"type": "dict"},
@@ -69,7 +78,7 @@ ARGUMENTS = {
 def record(module: Module) -> Json:
     secret = SecretSettings(**module.params["secret"])
     tools = Tools(module.params["service_manager"], module.params["supervisor"])
-    return stage_release(module.settings, secret, Staged(**module.params["staged"]), tools, module.check_mode)
+    return stage_release(module.settings, secret, Staged(**module.params["steps"]), tools, module.check_mode)
 
 
 if __name__ == "__main__":

@@ -51,10 +51,6 @@ def find(module: Module) -> Json:
         claim(instance, settings.run, lease=settings.confirm_timeout)
         instance.mark_deploy(finished=False)
     found = survey(instance, settings)
-    for flag, reason in found.dropped.items():
-        module.warn(f"The old server's {flag} is not carried over: {reason}.")
-    for warning in found.warnings:
-        module.warn(warning)
     return {
         "changed": bool(settled),
         "server": describe(found.old),

@@ -46,6 +46,8 @@ class Settings:
     probe_prompts: list[str]
     probe_max_tokens: int
     min_acceptance: float
+    min_speedup: float | None
+    may_lose: list[str]
     start_timeout: int
     confirm_timeout: int
     drain_timeout: int

@@ -13,8 +13,9 @@ from .._core.errors import DeployError
 from .._core.files import Json
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+_CHAT = "/v1/chat/completions"
 _HEALTH_TIMEOUT = 30
-_COMPLETION_TIMEOUT = 600
+LONGEST_PATIENCE = 600
 _SAMPLE = re.compile(r"^([\w:]+)(?:\{.*\})? (\S+)", re.MULTILINE)
 
 
@@ -24,6 +25,12 @@ class RequestError(DeployError):
         self.status = status
 
 
+def _chat_request(prompt: str, max_tokens: int) -> Json:
+    # Drafters are trained mostly on answers, and a good one scores poorly on a model's thinking.
+    no_thinking = {"chat_template_kwargs": {"enable_thinking": False}}
+    return {"messages": [{"role": "user", "content": prompt}], "max_tokens": max_tokens, **no_thinking}
+
+
 @dataclass(frozen=True)
 class Endpoint:
     listen: str
@@ -31,6 +38,8 @@ class Endpoint:
     model: str
     api_key: str | None = None
     tls: bool = False
+    # Seconds that one answer may take.
+    patience: int = LONGEST_PATIENCE
 
     def __str__(self) -> str:
         return f"[{self.listen}]:{self.port}" if ":" in self.listen else f"{self.listen}:{self.port}"
@@ -42,11 +51,12 @@ class Endpoint:
             return False
         return True
 
-    def chat(self, prompt: str, max_tokens: int) -> Json:
-        # Drafters are trained mostly on answers, and a good one scores poorly on a model's thinking.
-        extra = {"chat_template_kwargs": {"enable_thinking": False}}
-        messages = [{"role": "user", "content": prompt}]
-        return self._generate("/v1/chat/completions", {"messages": messages, "max_tokens": max_tokens, **extra})
+    def chat(self, prompt: str, max_tokens: int, **extra: object) -> Json:
+        return self._generate(_CHAT, {**_chat_request(prompt, max_tokens), **extra})
+
+    def stream(self, prompt: str, max_tokens: int) -> str:
+        request = {"model": self.model, **_chat_request(prompt, max_tokens), "stream": True}
+        return self._request(_CHAT, self.patience, request)
 
     def complete(self, prompt: str, max_tokens: int) -> Json:
         return self._generate("/v1/completions", {"prompt": prompt, "max_tokens": max_tokens})
@@ -66,14 +76,14 @@ class Endpoint:
         return dict(totals)
 
     def _generate(self, path: str, request: Json) -> Json:
-        text = self._request(path, _COMPLETION_TIMEOUT, {"model": self.model, "temperature": 0, **request})
+        text = self._request(path, self.patience, {"model": self.model, "temperature": 0, **request})
         try:
             reply: Json = json.loads(text)
             if reply["choices"] and reply["usage"]["completion_tokens"] > 0:
                 return reply
         except (ValueError, LookupError, TypeError):
             pass
-        raise RequestError(f"{path} answered without generating a token: {text[:300]}")
+        raise RequestError(f"{path} answered without generating a token: {text[:300]}", http.client.OK)
 
     def _request(self, path: str, timeout: float, body: Json | None = None) -> str:
         headers = {"Content-Type": "application/json"}

@@ -1,90 +1,91 @@
-"""SGLang's options and their vLLM equivalents."""
+"""Saying an SGLang server's options in vLLM's terms."""
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Iterable
 
+from .._core.errors import DeployError
 from .._core.files import Json
+from .sglang_flags import QUANTIZATIONS_THAT_VLLM_LACKS, REASONS, VLLM_NAMES, VLLM_VALUES
 from .translation import Translation
 
 # vLLM's own defaults would move the port, and publish a private server on every interface.
 _DEFAULTS = {"host": "127.0.0.1", "port": "30000"}
 
-_SAME = (
-    *("host", "port", "api-key", "served-model-name", "ssl-keyfile", "ssl-certfile", "ssl-ca-certs"),
-    *("model", "revision", "download-dir", "trust-remote-code", "dtype", "quantization", "kv-cache-dtype"),
-    *("tensor-parallel-size", "data-parallel-size", "pipeline-parallel-size", "nnodes"),
-    *("chat-template", "tool-call-parser", "reasoning-parser"),
-)
-_VLLM_NAMES = {
-    **{name: name for name in _SAME},
-    "model-path": "model",
-    "tokenizer-path": "tokenizer",
-    "tp-size": "tensor-parallel-size",
-    "dp-size": "data-parallel-size",
-    "pp-size": "pipeline-parallel-size",
-    "context-length": "max-model-len",
-    "max-running-requests": "max-num-seqs",
-    "json-model-override-args": "hf-overrides",
-}
-_VLLM_VALUES = {
-    "kv-cache-dtype": {"bf16": "bfloat16"},
-    "tool-call-parser": {
-        "qwen": "hermes",
-        "qwen25": "hermes",
-        "llama3": "llama3_json",
-        "deepseekv3": "deepseek_v3",
-        "deepseekv31": "deepseek_v31",
-        "deepseekv32": "deepseek_v32",
-        "deepseekv4": "deepseek_v4",
-        "glm": "glm45",
-        "gpt-oss": "openai",
-        "minimax-m2": "minimax_m2",
-    },
-    "reasoning-parser": {
-        "qwen3-thinking": "qwen3",
-        "deepseek-r1": "deepseek_r1",
-        "deepseek-v3": "deepseek_v3",
-        "gpt-oss": "openai_gptoss",
-        "nemotron_3": "nemotron_v3",
-    },
-}
-
-
-def _vllm_name(flag: str) -> str | None:
-    """SGLang takes any unique prefix of a flag, such as --tp."""
-    if flag in _VLLM_NAMES:
-        return _VLLM_NAMES[flag]
-    meanings = {name for known, name in _VLLM_NAMES.items() if known.startswith(flag)}
-    return meanings.pop() if len(meanings) == 1 else None
-
-
-def _objection(name: str, value: object) -> str | None:
-    if name == "dtype" and value in ("half", "float16"):
-        return "in float16 a drafter may have none of its tokens accepted"
-    if name == "quantization" and value in ("w8a8_int8", "w8a8_fp8", "auto-round"):
-        return f"vLLM has no method named {value}"
-    if name.endswith("-parser") and value == "auto":
-        return "vLLM needs the parser's name"
-    if name == "chat-template" and "/" not in str(value) and not str(value).endswith(".jinja"):
-        return "vLLM takes a Jinja file, not a built-in name"
-    return None
-
 
 def translate(given: Iterable[tuple[str, object]]) -> Translation:
     options: Json = dict(_DEFAULTS)
     dropped = {}
-    for flag, value in given:
+    flags = list(given)
+    splits_attention = any(flag.startswith("enable-dp-att") for flag, _ in flags)
+    for flag, value in flags:
         name = _vllm_name(flag)
         if name is None:
-            own_speculation = flag.startswith("speculative-")
-            dropped[f"--{flag}"] = "DFlash replaces it" if own_speculation else "it has no mapping to vLLM"
-        elif reason := _objection(name, value):
+            dropped[f"--{flag}"] = next(reason for start, reason in REASONS.items() if re.match(start, flag))
+        elif reason := _objection(name, value, splits_attention):
             dropped[f"--{flag}"] = reason
+            options.pop(name, None)
         else:
-            options[name] = _VLLM_VALUES.get(name, {}).get(str(value), value)
+            options[name] = VLLM_VALUES.get(name, {}).get(str(value), value)
     if "model" in options:
         options.setdefault("served-model-name", options["model"])
     if "tool-call-parser" in options:
         options["enable-auto-tool-choice"] = True
+    if str(options.pop("enable-expert-parallel", 1)) != "1":
+        options["enable-expert-parallel"] = True
+    _carry_adapters(options)
+    _carry_nodes(options)
     return Translation(options, dropped)
+
+
+def _vllm_name(flag: str) -> str | None:
+    """SGLang takes any unique prefix of a flag, such as --tp."""
+    if flag in VLLM_NAMES:
+        return VLLM_NAMES[flag]
+    meanings = {name for known, name in VLLM_NAMES.items() if known.startswith(flag)}
+    return meanings.pop() if len(meanings) == 1 else None
+
+
+def _objection(name: str, value: object, splits_attention: bool) -> str | None:
+    if name == "dtype" and value in ("half", "float16"):
+        return "in float16 a drafter may have none of its tokens accepted"
+    if name == "quantization" and re.fullmatch(QUANTIZATIONS_THAT_VLLM_LACKS, str(value)):
+        return f"vLLM has no method named {value}, and goes by the checkpoint's own config"
+    if name.endswith("-parser") and value == "auto":
+        return "vLLM needs the parser's name"
+    if name == "chat-template" and not re.search(r"/(?!.*\.json$)|\.(jinja2?|j2)$", str(value)):
+        return "vLLM takes a Jinja file, not a built-in name or a JSON file"
+    if name == "data-parallel-size" and splits_attention:
+        return "with --enable-dp-attention it subdivides tensor parallelism, where vLLM's would need more GPUs"
+    return None
+
+
+def _carry_adapters(options: Json) -> None:
+    given = options.pop("lora-modules", None)
+    if isinstance(given, (str, list)):
+        adapters = [_adapter(text.strip()) for text in ([given] if isinstance(given, str) else given)]
+        options.update({"enable-lora": True, "lora-modules": adapters[0] if len(adapters) == 1 else adapters})
+
+
+def _adapter(text: str) -> str:
+    if not text.startswith("{"):
+        return text if "=" in text else f"{text}={text}"
+    try:
+        return "{lora_name}={lora_path}".format(**json.loads(text))
+    except (ValueError, KeyError) as error:
+        raise DeployError(f"--lora-paths has {text}, which is not JSON with lora_name and lora_path.") from error
+
+
+def _carry_nodes(options: Json) -> None:
+    head = options.pop("master-addr", None)
+    if str(options.get("nnodes", 1)) == "1":
+        options.pop("nnodes", None)
+        options.pop("node-rank", None)
+        return
+    if head:
+        address, _, port = str(head).rpartition(":")
+        options.update({"master-addr": address.strip("[]"), "master-port": port})
+    if str(options.get("node-rank", 0)) != "0":
+        options["headless"] = True

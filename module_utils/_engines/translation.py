@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from .._core.files import Json
 
-_PATH_OPTIONS = ("model", "tokenizer", "chat-template", "download-dir", "ssl-keyfile", "ssl-certfile")
+_PATH_OPTIONS = ("model", "tokenizer", "chat-template", "download-dir", "ssl-keyfile", "ssl-certfile", "ssl-ca-certs")
+# vLLM's default, and the larger values that it takes.
+_LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
 
 
 @dataclass(frozen=True)
@@ -19,8 +23,31 @@ class Translation:
     def with_paths_from(self, cwd: Path) -> Translation:
         """Anchor relative paths, since the new server starts in another folder."""
         anchored = {
-            name: str(cwd / value)
-            for name in _PATH_OPTIONS
-            if isinstance(value := self.options.get(name), str) and os.path.exists(cwd / value)
+            name: _anchored(value, cwd) for name in _PATH_OPTIONS if isinstance(value := self.options.get(name), str)
         }
-        return Translation({**self.options, **anchored}, self.dropped)
+        return Translation({**self.options, **anchored, **_adapter_options(self.options, cwd)}, self.dropped)
+
+
+def _anchored(path: str, cwd: Path) -> str:
+    return str(cwd / path) if os.path.exists(cwd / path) else path
+
+
+def _adapter_options(options: Json, cwd: Path) -> Json:
+    given = options.get("lora-modules")
+    adapters = [given] if isinstance(given, str) else given if isinstance(given, list) else []
+    if not adapters or any(each.startswith("{") or "=" not in each for each in adapters):
+        return {}
+    paths = {name: _anchored(path, cwd) for name, path in (each.split("=", 1) for each in adapters)}
+    anchored = [f"{name}={path}" for name, path in paths.items()]
+    found: Json = {"lora-modules": anchored[0] if isinstance(given, str) else anchored}
+    # SGLang reads the rank from the adapters. vLLM must be told.
+    rank = max(map(_rank_of, paths.values()))
+    if "max-lora-rank" not in options and rank > _LORA_RANKS[0]:
+        found["max-lora-rank"] = str(next((each for each in _LORA_RANKS if each >= rank), rank))
+    return found
+
+
+def _rank_of(adapter: str) -> int:
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        return int(json.loads(Path(adapter, "adapter_config.json").read_bytes())["r"])
+    return 0

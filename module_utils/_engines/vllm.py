@@ -80,10 +80,15 @@ def gpus_needed(options: Json) -> int:
     return math.prod(whole_number(options, f"{kind}-parallel-size") for kind in ("tensor", "pipeline", "data"))
 
 
+def release_of(version: str | None) -> tuple[int, int] | None:
+    """A build from a checkout without tags calls itself 0.1.dev, whatever its age."""
+    release = re.match(r"(?!0\.1\.dev)(\d+)\.(\d+)", version or "")
+    return (int(release[1]), int(release[2])) if release else None
+
+
 def recent_options(version: str | None) -> Json:
     """Return what we ask of a vLLM that is new enough: each reply's own acceptance, and draining on SIGTERM."""
-    release = re.match(r"(\d+)\.(\d+)", version or "")
-    if release is None or (int(release[1]), int(release[2])) < _RECENT:
+    if (release_of(version) or (0, 0)) < _RECENT:
         return {}
     return {PER_REQUEST_METRICS: "summary", SHUTDOWN_TIMEOUT: LONGEST_DRAIN}
 

@@ -6,6 +6,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from xml.etree import ElementTree
 
 from .._core.errors import DeployError
@@ -32,6 +33,7 @@ class Gpu:
     used_mib: int | None
     processes: list[GpuProcess]
     mig: bool = False
+    architecture: str | None = None
     # What the driver keeps for itself. Old drivers count it as used.
     reserved_mib: int = 0
     driver_version: str | None = None
@@ -62,6 +64,7 @@ def parse_gpus(xml: str) -> list[Gpu]:
                 if (pid := entry.findtext("pid", "")).isdigit()
             ],
             mig=card.findtext("mig_mode/current_mig") == "Enabled",
+            architecture=card.findtext("product_architecture"),
             reserved_mib=_mib(card.findtext("fb_memory_usage/reserved")) or 0,
             driver_version=log.findtext("driver_version"),
             cuda_version=log.findtext("cuda_version"),
@@ -102,3 +105,9 @@ def to_uuids(choices: Sequence[object], gpus: Sequence[Gpu]) -> list[str]:
             raise DeployError(f"GPU {choice} is not one of this host's. Set dflash_gpus from: {present}.")
         uuids.append(matches[0])
     return list(dict.fromkeys(uuids))
+
+
+def system_memory() -> dict[str, int]:
+    """Return the host's total_mib and available_mib, which a GPU with unified memory shares."""
+    kib = dict(re.findall(r"^(MemTotal|MemAvailable): +(\d+)", Path("/proc/meminfo").read_text(), re.MULTILINE))
+    return {"total_mib": int(kib["MemTotal"]) >> 10, "available_mib": int(kib["MemAvailable"]) >> 10}

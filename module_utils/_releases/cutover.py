@@ -107,7 +107,7 @@ class _Cutover:
             self._outgoing.stop(grace)
             holding.wait_until_released()
         if self._incoming:
-            idle_mib = used_by_uuid(self._incoming.release.footprint.gpus) if self._order.gate else {}
+            idle_mib = used_by_uuid() if self._order.gate and self._incoming.release.footprint.gpus else {}
             self._record(idle_mib=idle_mib, new_server=_identity(self._incoming.start(self._order.start_timeout)))
         return self._verify()
 
@@ -117,7 +117,7 @@ class _Cutover:
         main = find_process(self._pending.new_server)
         await_health(self._incoming, main, self._order.start_timeout)
         self._healthy_at = time.time()
-        return verify(self._incoming, main, self._order.gate, self._pending.idle_mib)
+        return verify(self._incoming, main, self._order.gate, self._order.baseline, self._pending.idle_mib)
 
     def _conclude(self, steps: Callable[[], Measured]) -> Json:
         try:

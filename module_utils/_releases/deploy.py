@@ -9,6 +9,7 @@ from .._core.files import Json
 from .._core.secrets import redact
 from .._core.settings import Settings
 from .._services.choose import service_for
+from .baseline import take_baseline
 from .claim import give_up_claim
 from .cutover import resume
 from .instance import Instance
@@ -51,8 +52,9 @@ def deploy(settings: Settings, release_id: str, caller: Caller, check_mode: bool
         if old and old.id == release_id and _serves(instance, old):
             instance.mark_deploy(finished=True)
             return _hold_to_gate(instance, old, Gate.of(settings))
+        baseline = take_baseline(old, instance.release(release_id), settings)
         make_current(instance, old)
-        return switch(instance, settings, caller, "deploy", release_id, Gate.of(settings))
+        return switch(instance, settings, caller, "deploy", release_id, Gate.of(settings), baseline)
 
 
 def _serves(instance: Instance, release: Release) -> bool:

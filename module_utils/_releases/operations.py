@@ -14,7 +14,7 @@ from .cutover import cut_over, resume
 from .history import in_words
 from .instance import Instance
 from .release import Release, describe
-from .state import Gate, Order
+from .state import Baseline, Gate, Order
 
 # Beyond the two starts that a cutover may wait for: draining, VRAM and the probes.
 _OTHER_STEPS = 1800
@@ -71,11 +71,17 @@ def make_current(instance: Instance, found: Release | None) -> None:
 
 
 def switch(
-    instance: Instance, settings: Settings, caller: Caller, action: str, target: str | None, gate: Gate | None
+    instance: Instance,
+    settings: Settings,
+    caller: Caller,
+    action: str,
+    target: str | None,
+    gate: Gate | None,
+    baseline: Baseline,
 ) -> Json:
     install_agent(instance.layout)
     limits = (settings.start_timeout, settings.confirm_timeout, settings.drain_timeout, settings.keep_releases)
-    report = cut_over(instance, Order(caller.attempt, caller.name, action, target, gate, *limits))
+    report = cut_over(instance, Order(caller.attempt, caller.name, action, target, gate, baseline, *limits))
     if not report.get("failed"):
         instance.mark_deploy(finished=True)
     return {"changed": True, **report}

@@ -33,6 +33,8 @@ class Profile:
     options: Json
     env: dict[str, str]
     gpus: list[str]
+    # The options that dflash_vllm_args laid over these. They are not inherited.
+    overridden: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

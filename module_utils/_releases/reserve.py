@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from pathlib import Path
 
 from .._core.errors import DeployError
@@ -32,3 +33,9 @@ def set_space_aside(instance: Instance) -> None:
 
 def give_space_back(instance: Instance) -> None:
     _file(instance).unlink(missing_ok=True)
+
+
+def check_space(instance: Instance) -> None:
+    existing = next(path for path in (instance.folder, *instance.folder.parents) if path.exists())
+    if (free := shutil.disk_usage(existing).free) < 2 * _BYTES:
+        raise DeployError(f"{existing} has only {free >> 20} MiB free. Make room, or set dflash_root to a larger disk.")

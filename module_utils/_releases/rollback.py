@@ -11,7 +11,7 @@ from .cutover import resume
 from .instance import Instance
 from .operations import Caller, earlier_call, locked, make_current, switch, unchanged, would_switch
 from .release import Release, describe
-from .state import Order, State
+from .state import Baseline, Order, State
 from .survey import usurper
 
 
@@ -33,7 +33,7 @@ def roll_back(settings: Settings, caller: Caller, check_mode: bool) -> Json:
         target_id = _rollback_target(state, settings.rollback_to)
         if check_mode:
             return would_switch(current, describe(instance.release(target_id) if target_id else None))
-        return switch(instance, settings, caller, "rollback", target_id, state.gate_of(target_id))
+        return switch(instance, settings, caller, "rollback", target_id, state.gate_of(target_id), Baseline())
 
 
 def _end_pending(instance: Instance, order: Order, caller: Caller) -> Json | None:

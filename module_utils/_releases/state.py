@@ -6,6 +6,9 @@ from dataclasses import asdict, dataclass, field, replace
 
 from .._core.files import Json
 from .._core.settings import Settings
+from .._engines.client import LONGEST_PATIENCE
+
+_LEAST_PATIENCE = 10
 
 
 @dataclass(frozen=True)
@@ -13,16 +16,32 @@ class Gate:
     prompts: list[str]
     max_tokens: int
     min_acceptance: float
+    # Seconds that one answer may take. A frozen engine is healthy, and only this shows it up.
+    patience: int = field(compare=False)
 
     @classmethod
     def of(cls, settings: Settings) -> Gate:
-        return cls(settings.probe_prompts, settings.probe_max_tokens, settings.min_acceptance)
+        patience = min(max(settings.start_timeout, _LEAST_PATIENCE), LONGEST_PATIENCE)
+        return cls(settings.probe_prompts, settings.probe_max_tokens, settings.min_acceptance, patience)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What the old server could do just before it was stopped."""
+
+    model_names: list[str] = field(default_factory=list)
+    abilities: list[str] = field(default_factory=list)
+    tokens_per_second: float | None = None
+    min_speedup: float | None = None
 
 
 @dataclass(frozen=True)
 class Measured:
     acceptance_length: float | None = None
     vram_mib: int | None = None
+    tokens_per_second: float | None = None
+    tokens_per_second_before: float | None = None
+    cautions: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -34,6 +53,7 @@ class Order:
     action: str
     target: str | None
     gate: Gate | None
+    baseline: Baseline
     start_timeout: int
     confirm_timeout: int
     drain_timeout: int
@@ -60,8 +80,9 @@ class Pending:
 
     @classmethod
     def from_record(cls, record: Json) -> Pending:
-        gate = record["order"]["gate"]
-        return cls(**{**record, "order": Order(**{**record["order"], "gate": gate and Gate(**gate)})})
+        order = record["order"]
+        parts = {"gate": order["gate"] and Gate(**order["gate"]), "baseline": Baseline(**order["baseline"])}
+        return cls(**{**record, "order": Order(**{**order, **parts})})
 
 
 @dataclass(frozen=True)

@@ -2,18 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
+import re
 from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
 
 from .._core.errors import DeployError
+from .._core.files import Json
 from .._core.waiting import wait_until
 from .._engines import vllm
 from .._engines.client import Endpoint, RequestError
 from .._host.ports import listens
 from .._host.processes import Process
 from .._services.base import Service
-from .acceptance import measure_acceptance
-from .state import Gate, Measured
-from .vram import check_taken, measurable
+from .acceptance import LEAST_TOKENS, Tally, Unmeasured, probe
+from .baseline import check_abilities, check_speed
+from .state import Baseline, Gate, Measured
+from .strain import send_at_once, send_long_prompt
+from .vram import check_after_start
+
+_LOGGED_LAYERS = re.compile(r"auxiliary layers from [\w ]+: [(\[]([\d, ]+)")
 
 
 def await_health(service: Service, main: Process | None, timeout: float) -> None:
@@ -42,26 +52,81 @@ def check_generates(endpoint: Endpoint) -> None:
 
 
 def verify(
-    service: Service, main: Process | None, gate: Gate | None, idle_mib: Mapping[str, int] | None = None
+    service: Service,
+    main: Process | None,
+    gate: Gate | None,
+    baseline: Baseline | None = None,
+    idle_mib: Mapping[str, int] | None = None,
 ) -> Measured:
     """Hold a healthy server to the gate. An adopted one has no gate, and need only generate."""
-    release = service.release
-    acceptance = None
     if gate is None:
-        check_generates(release.endpoint)
-    else:
-        per_request = f"--{vllm.PER_REQUEST_METRICS}" in release.launch.argv
-        acceptance = measure_acceptance(release.endpoint, gate.prompts, gate.max_tokens, per_request)
+        check_generates(service.release.endpoint)
+    measured = _pass_gate(service, gate, baseline or Baseline()) if gate else Measured()
     if main is None or not main.alive():
         raise DeployError("It was healthy, and then died while answering.")
-    if gate is None or acceptance is None:
-        return Measured()
-    if acceptance < gate.min_acceptance:
+    if gate is None or idle_mib is None:
+        return measured
+    taken, warnings = check_after_start(service.release.footprint, idle_mib, {each.pid for each in service.processes()})
+    return replace(measured, vram_mib=taken, cautions=measured.cautions + warnings)
+
+
+def _pass_gate(service: Service, gate: Gate, baseline: Baseline) -> Measured:
+    release, config = service.release, _drafter_config(service)
+    endpoint = replace(release.endpoint, patience=gate.patience)
+    _check_layer_ids(service, config)
+    # This also warms the server up, before it is timed.
+    check_generates(endpoint)
+    per_request = f"--{vllm.PER_REQUEST_METRICS}" in release.launch.argv
+    try:
+        tallies = [probe(endpoint, prompt, gate.max_tokens, per_request) for prompt in gate.prompts]
+        total = _check_acceptance(Tally.of_all(tallies), gate)
+    except Unmeasured as error:
+        # Any server has an acceptance length of 1.
+        if gate.min_acceptance > 1:
+            raise
+        tallies, measured = [], Measured(cautions=[str(error)])
+    else:
+        speed = total.tokens / total.seconds
+        warnings = check_speed(speed, baseline)
+        measured = Measured(total.acceptance_length, None, speed, baseline.tokens_per_second, warnings)
+    check_abilities(endpoint, baseline)
+    send_at_once(endpoint, gate)
+    window, on_gpu = config.get("sliding_window") or 0, bool(release.footprint.gpus)
+    warnings = send_long_prompt(endpoint, gate, window, on_gpu, next(iter(tallies), None))
+    if not endpoint.healthy():
+        raise DeployError("It answered every probe, but is no longer healthy.")
+    return replace(measured, cautions=measured.cautions + warnings)
+
+
+def _check_acceptance(total: Tally, gate: Gate) -> Tally:
+    if total.tokens < LEAST_TOKENS:
+        raise Unmeasured(
+            f"that takes {LEAST_TOKENS} tokens, and the probes generated {total.tokens}. "
+            "Give dflash_probe_prompts more prompts, or ones with longer answers."
+        )
+    if total.acceptance_length < gate.min_acceptance:
         raise DeployError(
-            f"It is healthy, but its acceptance length is {acceptance:.2f}, below dflash_min_acceptance "
+            f"It is healthy, but its acceptance length is {total.acceptance_length:.2f}, below dflash_min_acceptance "
             f"({gate.min_acceptance:g}). Either the drafter was made for another target, or a guessed field "
             "of its config is wrong: set that in dflash_drafter_config."
         )
-    if idle_mib is None:
-        return Measured(acceptance)
-    return Measured(acceptance, check_taken(release.footprint, idle_mib, measurable(release.footprint.gpus)))
+    return total
+
+
+def _drafter_config(service: Service) -> Json:
+    with contextlib.suppress(OSError, ValueError):
+        return dict(json.loads(Path(service.release.drafter or "", "config.json").read_bytes()))
+    return {}
+
+
+def _check_layer_ids(service: Service, config: Json) -> None:
+    """Ids that are off by one barely move the acceptance length. vLLM logs each id plus one."""
+    ids = config.get("dflash_config", {}).get("target_layer_ids", [])
+    expected = config.get("eagle_aux_hidden_state_layer_ids") or [each + 1 for each in ids]
+    with contextlib.suppress(OSError):
+        logged = [[int(each) for each in re.findall(r"\d+", text)] for text in _LOGGED_LAYERS.findall(service.log())]
+        if expected and logged and logged[-1] != expected:
+            raise DeployError(
+                f"vLLM logs that it reads the target's layers {logged[-1]}, where the drafter's target_layer_ids, "
+                f"{ids}, should give {expected}. Use a newer vLLM."
+            )

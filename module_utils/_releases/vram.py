@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from .._core.errors import DeployError
 from .._core.waiting import wait_until
 from .._host.gpus import Gpu, read_gpus
+from .._host.processes import Process
 from .release import Footprint
 
 _RELEASE_TIMEOUT = 120
@@ -70,20 +71,46 @@ class Holding:
             )
 
 
-def used_by_uuid(uuids: Sequence[str]) -> dict[str, int]:
-    return {str(gpu.uuid): gpu.used_mib or 0 for gpu in measurable(uuids)}
+def used_by_uuid() -> dict[str, int]:
+    return {str(gpu.uuid): gpu.used_mib for gpu in read_gpus() if gpu.used_mib is not None}
 
 
-def check_taken(footprint: Footprint, before: Mapping[str, int], after: Sequence[Gpu]) -> int | None:
-    """Return the MiB that the new server took, or None where the GPUs give no figure."""
-    if not after:
-        return None
-    taken = {gpu.index: (gpu.used_mib or 0) - before.get(str(gpu.uuid), 0) for gpu in after}
+def check_after_start(
+    footprint: Footprint, before: Mapping[str, int], pids: Collection[int]
+) -> tuple[int | None, list[str]]:
+    """Return the MiB that the new server took, or None where its GPUs give no figure; and warnings."""
+    gpus = [gpu for gpu in read_gpus() if gpu.used_mib is not None] if footprint.gpus else []
+    own = [gpu for gpu in gpus if gpu.uuid in footprint.gpus]
+    if not own:
+        return None, []
+    return check_taken(footprint, before, own), check_untouched([gpu for gpu in gpus if gpu not in own], before, pids)
+
+
+def _growth(gpu: Gpu, before: Mapping[str, int]) -> int:
+    return (gpu.used_mib or 0) - before.get(str(gpu.uuid), 0)
+
+
+def check_taken(footprint: Footprint, before: Mapping[str, int], after: Sequence[Gpu]) -> int:
     least = max(1, footprint.least_mib // len(footprint.gpus))
-    for index, mib in taken.items():
-        if mib < least:
+    for gpu in after:
+        if _growth(gpu, before) < least:
             raise DeployError(
-                f"vLLM took {max(mib, 0)} MiB on GPU {index}, where its share of the weights needs at least "
-                f"{least}: it is not running there. Check dflash_gpus, and that this vLLM is a CUDA build."
+                f"vLLM took {max(_growth(gpu, before), 0)} MiB on GPU {gpu.index}, where its share of the weights "
+                f"needs at least {least}: it is not running there. Check dflash_gpus, and that vLLM is a CUDA build."
             )
-    return sum(taken.values())
+    return sum(_growth(gpu, before) for gpu in after)
+
+
+def check_untouched(others: Sequence[Gpu], before: Mapping[str, int], pids: Collection[int]) -> list[str]:
+    """Memory that cannot be traced to the server may be a neighbour's, so that is only a warning."""
+    for gpu in others:
+        if mib := sum(user.used_mib or 1 for user in gpu.processes if user.pid in pids):
+            raise DeployError(
+                f"vLLM took {mib} MiB on GPU {gpu.index}, which is not one of its own. "
+                "Check dflash_gpus, and anything in dflash_vllm_command that sets CUDA_VISIBLE_DEVICES."
+            )
+    return [
+        f"GPU {gpu.index} is not one of vLLM's, but {_growth(gpu, before)} MiB were taken there during its start."
+        for gpu in others
+        if _growth(gpu, before) > _IDLE_MIB and not any(Process.find(user.pid) for user in gpu.processes)
+    ]

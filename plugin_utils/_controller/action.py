@@ -13,6 +13,8 @@ from ...module_utils._core.files import Json
 
 class Action(ActionBase):
     _supports_check_mode = True
+    # In check mode such a step hands its problem to the plan, which lists them all.
+    is_staging_step = False
 
     @abc.abstractmethod
     def work(self, arguments: Json, variables: Json) -> Json: ...
@@ -23,6 +25,8 @@ class Action(ActionBase):
         try:
             return {"changed": False, **self.work(self._task.args, self._variables)}
         except (DeployError, OSError) as error:
+            if self.is_staging_step and self._task.check_mode:
+                return {"changed": False, "problem": str(error)}
             return {"failed": True, "msg": f"{self._variables.get('inventory_hostname')}: {error}"}
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)

@@ -17,6 +17,7 @@ from ansible.module_utils.parsing.convert_bool import boolean
 from ...module_utils._core.errors import DeployError, did_you_mean
 from ...module_utils._core.files import Json
 from ...module_utils._core.settings import LONGEST_DRAIN, SecretSettings
+from ...module_utils._engines.abilities import ABILITIES
 from .paths import ROLES
 
 PREFIX = "dflash_"
@@ -38,6 +39,7 @@ def _matching(pattern: str) -> Callable[[Any], object]:
     return lambda value: re.fullmatch(pattern, str(value))
 
 
+_LOSABLE = ("model_names", *ABILITIES)
 _BATCH = _matching(r"[1-9]\d*%?|0")
 _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "drafter_sha256": (_matching(r"(sha256:)?[0-9a-fA-F]{64}"), "64 hexadecimal digits"),
@@ -55,6 +57,8 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     ),
     "probe_max_tokens": (lambda count: count >= 2, "at least 2"),
     "min_acceptance": (lambda length: 0 <= length < math.inf, "a number that is not negative"),
+    "min_speedup": (lambda ratio: 0 <= ratio < math.inf, "a number that is not negative"),
+    "may_lose": (lambda names: set(names) <= set(_LOSABLE), f"a list out of {', '.join(_LOSABLE)}"),
     "start_timeout": (lambda seconds: seconds > 0, "a positive number of seconds"),
     "confirm_timeout": (lambda seconds: seconds > 0, "a positive number of seconds"),
     "drain_timeout": (lambda seconds: 0 <= seconds <= LONGEST_DRAIN, f"from 0 to {LONGEST_DRAIN} seconds"),

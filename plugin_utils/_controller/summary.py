@@ -18,6 +18,7 @@ _COLUMNS = {
     "vram_mib": "VRAM",
 }
 _FORMATS = {"outage_seconds": "{:.1f} s", "acceptance_length": "{:.2f}", "vram_mib": "{} MiB"}
+_SPEEDS = ("tokens_per_second_before", "tokens_per_second")
 _WIDTH = 80
 
 
@@ -48,12 +49,14 @@ def host_row(variables: Mapping[str, Json]) -> Json:
         problem = "Contact was lost, so what serves there is unknown. Run again once it can be reached."
         return {**row, "result": "UNREACHABLE", "problem": problem}
     if outcome and not outcome.get("skipped"):
-        shown = ("result", "replaced", "serving", "note", *_FORMATS)
+        shown = ("result", "replaced", "serving", "note", "cautions", *_SPEEDS, *_FORMATS)
         row.update({"result": "FAILED", **{name: outcome[name] for name in shown if name in outcome}})
         if outcome.get("failed"):
             row["problem"] = " ".join(str(outcome.get("msg")).splitlines()[:2])
         elif settings["device"] == "cpu" and settings["operation"] == "deploy":
             row["gpu_checks"] = "skipped, because dflash_device is cpu"
+        elif outcome.get("result") == "deployed" and outcome.get("vram_mib") is None:
+            row["gpu_checks"] = "skipped, because nvidia-smi gives no figure for these GPUs"
         return row
     if _deferred(variables):
         return {
@@ -78,6 +81,13 @@ def _cell(row: Json, column: str) -> str:
     return "-" if value is None else _FORMATS.get(column, "{}").format(value)
 
 
+def _speed(row: Json) -> str | None:
+    before, after = map(row.get, _SPEEDS)
+    if before and after:
+        return f"{before:.1f} tokens/s before, {after:.1f} after ({after / before:.2f}x)"
+    return after and f"{after:.1f} tokens/s"
+
+
 def render(rows: Mapping[str, Json]) -> str:
     table = [list(_COLUMNS.values())]
     table += [[_cell({**row, "host": host}, column) for column in _COLUMNS] for host, row in rows.items()]
@@ -88,8 +98,10 @@ def render(rows: Mapping[str, Json]) -> str:
         guessed = None if row["guessed"] is None else ", ".join(row["guessed"]) or "nothing"
         details = {
             "serving": row.get("serving"),
+            "speed": _speed(row),
             "guessed": guessed,
             "VRAM": row.get("gpu_checks"),
+            "warning": " ".join(row.get("cautions", [])),
             "note": row.get("note"),
         }
         text.append(line)

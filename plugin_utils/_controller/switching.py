@@ -31,7 +31,9 @@ class Switching(Action):
             # Only a module that gave no answer of its own has its raw output attached.
             if not result.get("unreachable") and "module_stdout" not in result:
                 break
-            self._display.warning(f"{variables['inventory_hostname']}: contact is lost. The host carries on by itself.")
+            # A warning would be held back until the task ends.
+            news = f"{variables['inventory_hostname']}: contact is lost. The host carries on by itself."
+            self._display.display(news, color="yellow")
             self._wait_for_host(arguments["settings"]["confirm_timeout"])
         return result
 

@@ -35,6 +35,10 @@ def _parser() -> argparse.ArgumentParser:
     config.add_argument("--sibling", metavar="CONFIG", help="a similar drafter's config or hub id, to guess from")
     config.add_argument("--no-known", action="store_true", help="do without the table of known checkpoints")
     config.add_argument("--json", action="store_true", help="print the config, the guesses and each field's source")
+
+    translate = commands.add_parser("translate", help="say an SGLang command in vLLM's terms, and what is dropped")
+    translate.add_argument("--json", action="store_true", help="print the options and the dropped flags as JSON")
+    translate.add_argument("words", nargs="+", metavar="SGLANG_COMMAND", help="put -- before it")
     return parser
 
 

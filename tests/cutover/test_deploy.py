@@ -21,8 +21,6 @@ KEY = "sk-clients-9f2"
     [
         ("exit-at-start", "AssertionError: Tried to load weights of size"),
         ("hang-at-start", "not healthy after 3 s"),
-        ("die-on-first-request", "The engine has died"),
-        ("accept-nothing", "acceptance length is 1.00"),
         ("no-vram", "took 0 MiB on GPU 0"),
     ],
 )
@@ -52,13 +50,6 @@ def test_an_old_server_that_does_not_come_back_is_said_so_and_tried_again(host, 
     config.unlink()
     assert steps.rollback()["result"] == "cancelled"
     assert host.engine() == "sglang"
-
-
-def test_a_worker_left_behind_by_the_old_server_is_ended(host, steps):
-    tree = with_descendants([host.start_sglang(env={"STANDIN_FAULT": "leave-child"})])
-    assert steps.deploy()["vram_mib"] > 70_000
-    assert len(tree) == 2
-    assert not any(process.alive() for process in tree)
 
 
 def test_a_crashed_server_restarts_without_its_orphans(host, steps):

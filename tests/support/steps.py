@@ -5,24 +5,26 @@ import multiprocessing
 import uuid
 from dataclasses import asdict
 
+from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.settings import SecretSettings, Settings
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
+from ansible_collections.dflash.deploy.plugins.module_utils._planning.draft import Staged
+from ansible_collections.dflash.deploy.plugins.module_utils._planning.stage import Tools, stage_release
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.deploy import deploy
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.operations import Caller
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.plan import Staged
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.rollback import roll_back
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.stage import Tools, stage_release
 from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Target
 from ansible_collections.dflash.deploy.plugins.module_utils._weights.shards import read_tensors
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.identity import this_run
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.plan import listed
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.settings import (
     read_secret_settings,
     read_settings,
 )
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.supervisor_copy import supervisor_sources
 from tests.support.gpus import STANDINS
-from tests.support.models import write_drafter
+from tests.support.models import TARGET, write_drafter
 
 
 def settings_from(**values):
@@ -42,7 +44,8 @@ class Steps:
         self.host = host
         self.drafter = write_drafter(host.folder / "drafter/model.safetensors").parent
         rebuilt = rebuild(read_tensors(self.drafter)["tensors"], Target(host.target).facts(), Sources())
-        (self.drafter / "config.json").write_text(json.dumps(rebuilt.config))
+        self.config = rebuilt.config
+        (self.drafter / "config.json").write_text(json.dumps(self.config))
 
     def settings(self, **values):
         defaults = {"root": str(self.host.root), "replace": self.host.variables["dflash_replace"]}
@@ -51,8 +54,12 @@ class Steps:
     def stage(self, **values):
         settings, secret = self.settings(**values)
         Instance.of(settings).mark_deploy(finished=False)
-        staged = Staged(str(self.host.target), "target", str(self.drafter), 15, 4000, str(STANDINS / "bin/vllm"), None)
-        return stage_release(settings, secret, staged, Tools("supervisord", supervisor_sources()), False)["id"]
+        paths = (str(self.host.target), "target", str(self.drafter))
+        staged = Staged(*paths, 15, str(STANDINS / "bin/vllm"), None, 4000, 0, TARGET, self.config)
+        plan = stage_release(settings, secret, staged, Tools("supervisord", supervisor_sources()), False)
+        if plan["problems"]:
+            raise DeployError(listed(plan["problems"]))
+        return plan["id"]
 
     def deploy(self, fault=None, **values):
         if fault:

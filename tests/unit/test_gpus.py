@@ -1,11 +1,12 @@
 import json
+import os
 
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._host.gpus import Gpu, GpuProcess, parse_gpus, to_uuids
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.release import Footprint
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.vram import Holding, check_taken
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.vram import Holding, check_taken, check_untouched
 from tests.support.shared import cases
 
 
@@ -65,3 +66,9 @@ def test_each_gpu_must_take_its_share():
 def test_a_server_that_is_not_serving_may_have_held_nothing():
     neighbour = [card(9_000, {99: 8_500})]
     assert Holding(["GPU-0abc"], {10}, neighbour, serving=False).released(neighbour, neighbour)
+
+
+def test_growth_on_another_gpu_that_no_process_explains_is_a_warning():
+    idle = {"GPU-1abc": 500}
+    assert "GPU 1 is not one of vLLM's" in check_untouched([card(9_000, index=1)], idle, {10})[0]
+    assert check_untouched([card(9_000, {os.getpid(): 8_500}, index=1)], idle, {10}) == []

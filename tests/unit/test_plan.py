@@ -3,18 +3,12 @@
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
-from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.plan import Placement, Staged, plan_release
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import Survey
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.installer import uv_settings_from
-from tests.support.steps import settings_from
-
-STAGED = Staged("/models/m", "acme/m", "/drafter", 15, 1000, "/venv/bin/vllm", "0.35.0")
+from tests.support import plans
 
 
 def plan(old=None, **values):
-    placement = Placement("systemd", Account(1000, 1000, []), "/home/llm")
-    return plan_release(Survey(old, []), STAGED, placement, *settings_from(**values))
+    return plans.plan(old=old, **values).release
 
 
 def test_a_fresh_host_listens_on_loopback():

@@ -22,7 +22,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._releases import cut
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.history import History
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.release import Footprint, Launch, Profile, Release
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.state import Measured
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.state import Baseline, Measured
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import Survey
 from ansible_collections.dflash.deploy.plugins.module_utils._services import choose
 from ansible_collections.dflash.deploy.plugins.module_utils._services.base import Service
@@ -163,6 +163,7 @@ class Releases(RuleBasedStateMachine):
             (cutover, "await_health", world.check_health),
             (cutover, "verify", world.verify),
             (deploy, "survey", lambda *_: Survey(self.instance.current() or original, [])),
+            (deploy, "take_baseline", lambda *_: Baseline()),
             (rollback, "usurper", lambda *_: None),
             (operations, "install_agent", lambda _: None),
             (os, "fsync", lambda _: None),

@@ -35,6 +35,8 @@ dflash_probe_prompts:
   - Write a JSON array of five planets, each with its name, its diameter in km and its number of moons.
 dflash_probe_max_tokens: 256
 dflash_min_acceptance: 2.0
+dflash_min_speedup:
+dflash_may_lose: []
 dflash_start_timeout: 1800
 dflash_confirm_timeout: 120
 dflash_drain_timeout: 30

@@ -90,6 +90,18 @@ argument_specs:
         description: The lowest acceptance length (1 + accepted tokens / drafts) over the probes that passes.
         type: float
         default: 2.0
+      dflash_min_speedup:
+        description: >-
+          The lowest ratio of vLLM's tokens per second to the adopted server's, on the probes, that passes.
+          By default the speed is only reported.
+        type: float
+      dflash_may_lose:
+        description: >-
+          What the old server can do and the new one need not: any of model_names, streaming, tool_calls,
+          reasoning and api_key.
+        type: list
+        elements: str
+        default: []
       dflash_start_timeout:
         description: Seconds that a server may take to start. An exit fails at once.
         type: int

@@ -11,7 +11,7 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json, make_folder
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.acceptance import measure_acceptance
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.acceptance import probe
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.release import Release
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime import cpu_build
@@ -140,7 +140,7 @@ class _Demo:
     def _show_speculation(self, endpoint: Endpoint, acceptance: float) -> None:
         with self._narrator.step("Ask the new server, on the same address"):
             self._show_completion(endpoint)
-            unseen = measure_acceptance(endpoint, [_UNSEEN_PROMPT], _UNSEEN_TOKENS, per_request=True)
+            unseen = probe(endpoint, _UNSEEN_PROMPT, _UNSEEN_TOKENS, per_request=True).acceptance_length
             self._narrator.detail("\nAcceptance length (tokens per step of the target; 1 without a drafter):")
             self._narrator.detail(f"{acceptance:5.2f} on the demo's prompts", "bold green")
             self._narrator.detail(f"{unseen:5.2f} on a prompt that the drafter has never seen")

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from standin import lifecycle
-from standin.engine import Engine, prometheus
+from standin.engine import Engine, add_parser_flags, prometheus
 
 VERSION = "1.0.1"
 
@@ -14,6 +14,7 @@ VERSION = "1.0.1"
 class Sglang(Engine):
     owner = "sglang"
     worker_title = "sglang::scheduler"
+    reasoning_field = "reasoning_content"
     ready_line = "The server is fired up and ready to roll!"
 
     def __init__(self, options):
@@ -26,8 +27,8 @@ class Sglang(Engine):
             keys=[options.api_key] if options.api_key else [],
             context=options.context_length,
             gpu_count=options.tp_size,
+            options=options,
         )
-        self.options = options
 
     def load(self):
         print(f"[{time.strftime('%F %T')}] Loading {self.options.model_path} on {self.gpu_count} device(s)")
@@ -69,6 +70,7 @@ def main():
     parser.add_argument("--tp-size", "--tp", "--tensor-parallel-size", type=int, default=1)
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--enable-metrics", action="store_true")
+    add_parser_flags(parser)
     options, _ = parser.parse_known_args(_with_config(sys.argv[1:]))
     lifecycle.run(Sglang(options))
 

@@ -9,6 +9,8 @@ import json
 import os
 from pathlib import Path
 
+from . import faults
+
 FOLDER = Path(os.environ.get("CUDA_STANDIN_DIR") or "/run/standin-gpus")
 SHARE_OF_FREE_MEMORY = 0.9
 UNIFIED_CLAIM_MIB = 60000
@@ -34,10 +36,12 @@ def used_mib(card):
 
 
 def claim(name, count):
-    """Take memory on the first visible cards, for as long as this process lives."""
+    """Take STANDIN_MIB, or most of what is free, on the first visible cards, for as long as this process lives."""
     if machine() is None:
         return
-    mib = {card["uuid"]: _appetite(card) for card in _visible(machine()["cards"])[:count]}
+    cards = machine()["cards"]
+    chosen = cards if faults.active("take-every-gpu") else _visible(cards)[:count]
+    mib = {card["uuid"]: int(os.environ.get("STANDIN_MIB") or _appetite(card)) for card in chosen}
     draft = FOLDER / f"{os.urandom(8).hex()}.draft"
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT)  # Never closed: that would lift the lock.
     os.fchmod(descriptor, 0o644)

@@ -22,11 +22,15 @@ class Drafter:
         if not any(path.is_file() for path in self.folder.glob("*.safetensors")):
             faults.crash(f"RuntimeError: Cannot find any model weights with `{self.folder}`")
         config = json.loads((self.folder / "config.json").read_text())
-        return tuple(tap + 1 for tap in config.get("dflash_config", {}).get("target_layer_ids", []))
+        return tuple(
+            tap + (not faults.active("layers-off-by-one"))
+            for tap in config.get("dflash_config", {}).get("target_layer_ids", [])
+        )
 
-    def speculate(self, prompt, tokens):
+    def speculate(self, prompt, tokens, thinks):
         """Count one request, and return its own figures."""
-        useless = "unseen" in prompt or faults.active("accept-nothing")
+        useless = thinks or "unseen" in prompt or faults.active("accept-nothing")
+        useless = useless or (faults.active("collapse-on-long-prompt") and len(prompt.split()) > 2048)
         hits = 0 if useless else min(ACCEPTED_PER_DRAFT, self.width)
         steps = math.ceil((tokens - 1) / (hits + 1))  # The first token comes without a draft.
         self.drafts += steps

@@ -1,6 +1,7 @@
 """The part of the OpenAI protocol that both engines share. One word is one token."""
 
 import itertools
+import json
 import threading
 import time
 
@@ -14,10 +15,12 @@ WORDS = ("This", "answer", "comes", "from", "a", "stand-in.")
 
 class Engine:
     owner = worker_title = ready_line = worker = None
+    reasoning_field = None
     shortens_answers = False  # Or else it refuses a request whose answer may not fit.
     drains = True  # Or else SIGTERM aborts open requests.
 
-    def __init__(self, *, host, port, names, root, keys, context, gpu_count):
+    def __init__(self, *, host, port, names, root, keys, context, gpu_count, options):
+        self.options = options
         self.host, self.port, self.keys = host, port, keys
         self.names, self.root = names, root
         self.context, self.gpu_count = context or DEFAULT_CONTEXT, gpu_count
@@ -32,12 +35,13 @@ class Engine:
         """Say whether the path needs the API key."""
         raise NotImplementedError
 
-    def extras(self, prompt, tokens):
+    def extras(self, prompt, tokens, thinks):
         """Return this engine's own fields of a reply."""
         return {}
 
     def admits(self, path, authorization):
-        return not (self.keys and self.guards(path)) or authorization in [f"Bearer {k}" for k in self.keys]
+        guarded = self.keys and self.guards(path) and not faults.active("ignore-key")
+        return not guarded or authorization in [f"Bearer {k}" for k in self.keys]
 
     def get(self, path):
         if path == "/health":
@@ -55,22 +59,25 @@ class Engine:
     def post(self, path, request):
         if path not in ("/v1/chat/completions", "/v1/completions"):
             return NOT_FOUND
-        if faults.active("die-on-first-request"):
-            self.worker.kill()
-            return refusal(500, "The engine has died.")
         chat = path == "/v1/chat/completions"
-        self._stay_open("chat" if chat else "completion")
         prompt = " ".join(turn["content"] for turn in request["messages"]) if chat else request["prompt"]
         read, tokens = len(prompt.split()), request.get("max_tokens") or DEFAULT_MAX_TOKENS
+        crowd = self._stay_open("chat" if chat else "completion")
+        fatal = {"die-on-first-request": True, "die-on-long-prompt": read > 4096, "die-under-load": crowd >= 4}
+        if any(applies and faults.active(fault) for fault, applies in fatal.items()):
+            self.worker.kill()
+            return refusal(500, "The engine has died.")
         room = self.context - read
         if room < (1 if self.shortens_answers else tokens):
             return refusal(400, f"This model's maximum context length is {self.context} tokens.")
-        tokens = min(tokens, room)
+        tokens = min(tokens, room, 5 if faults.active("short-answers") else room)
         with self.lock:
             self.generated_tokens += tokens
-            extras = self.extras(prompt, tokens)
+            extras = self.extras(prompt, tokens, self._thinks(request))
         text = " ".join(itertools.islice(itertools.cycle(WORDS), tokens))
-        answer = {"message": {"role": "assistant", "content": text}} if chat else {"text": text}
+        if request.get("stream"):
+            return refusal(400, "No streaming.") if faults.active("no-streaming") else (200, _events(text))
+        answer = {"message": self._message(request, text)} if chat else {"text": text}
         return 200, {
             "object": "chat.completion" if chat else "text_completion",
             "created": int(time.time()),
@@ -80,16 +87,43 @@ class Engine:
             **extras,
         }
 
+    def _thinks(self, request):
+        return self.options.reasoning_parser and request.get("chat_template_kwargs", {}).get("enable_thinking", True)
+
+    def _message(self, request, text):
+        message = {"role": "assistant", "content": text}
+        if faults.active("ignore-parsers"):
+            return message
+        if self.options.tool_call_parser and request.get("tools"):
+            call = {"name": request["tools"][0]["function"]["name"], "arguments": "{}"}
+            message["tool_calls"] = [{"id": "1", "type": "function", "function": call}]
+        if self._thinks(request):
+            message[self.reasoning_field] = "Let me think."
+        return message
+
     def _stay_open(self, kind):
+        """Return how many requests are open."""
         with self.lock:
             self.open_requests += 1
         holds.wait_at(f"{self.owner}-{kind}")
+        time.sleep(0.1 * (faults.active("slow") or faults.active("die-under-load")))
         # Counted for a moment more, so that the reply is out before the count falls.
         threading.Timer(0.05, self._close).start()
+        return self.open_requests
 
     def _close(self):
         with self.lock:
             self.open_requests -= 1
+
+
+def _events(text):
+    chunks = [{"choices": [{"index": 0, "delta": {"content": f"{word} "}}]} for word in text.split()]
+    return "".join(f"data: {data}\n\n" for data in (*map(json.dumps, chunks), "[DONE]"))
+
+
+def add_parser_flags(parser):
+    parser.add_argument("--tool-call-parser")
+    parser.add_argument("--reasoning-parser")
 
 
 def refusal(status, message):

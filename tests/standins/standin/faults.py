@@ -5,6 +5,17 @@ import sys
 
 KNOWN = {
     "accept-nothing": "every draft is rejected",
+    "collapse-on-long-prompt": "every draft is rejected after a prompt of over 2048 tokens",
+    "die-on-long-prompt": "exits on a prompt of over 4096 tokens",
+    "die-under-load": "exits when it has four requests at once",
+    "ignore-key": "answers without the API key",
+    "ignore-parsers": "returns neither tool calls nor reasoning",
+    "layers-off-by-one": "reads the target's layers without adding one to their ids",
+    "no-metrics": "reports nothing about speculation",
+    "no-streaming": "refuses to stream",
+    "short-answers": "every answer ends after 5 tokens",
+    "slow": "takes 0.1 s over each answer",
+    "take-every-gpu": "ignores CUDA_VISIBLE_DEVICES",
     "die-on-first-request": "healthy until asked to generate, then exits with status 0",
     "exit-at-start": "exits with status 1, and the root cause is far from the end of the log",
     "hang-at-start": "takes its memory and never listens",

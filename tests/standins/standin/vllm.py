@@ -6,7 +6,7 @@ import os
 
 from . import faults, lifecycle
 from .drafter import Drafter
-from .engine import Engine, prometheus, refusal
+from .engine import Engine, add_parser_flags, prometheus, refusal
 
 VERSION = os.environ.get("STANDIN_VERSION", "0.35.0")
 RELEASE = tuple(int(part) for part in VERSION.split(".")[:2])
@@ -17,6 +17,7 @@ class Vllm(Engine):
     owner = "vllm"
     worker_title = "VLLM::EngineCore"
     ready_line = "INFO:     Application startup complete."
+    reasoning_field = "reasoning"
     shortens_answers = True
 
     def __init__(self, options):
@@ -28,9 +29,11 @@ class Vllm(Engine):
             keys=options.api_key or [key for key in [os.environ.get("VLLM_API_KEY")] if key],
             context=options.max_model_len,
             gpu_count=options.tensor_parallel_size,
+            options=options,
         )
         self.drafter = options.speculative_config and Drafter(options.speculative_config)
         self.per_request = options.per_request not in (None, "none")
+        self._reports = not faults.active("no-metrics")
         self.drains = options.shutdown_timeout > 0
 
     def load(self):
@@ -61,16 +64,16 @@ class Vllm(Engine):
             return refusal(404, f"The model `{request['model']}` does not exist.")
         return super().post(path, request)
 
-    def extras(self, prompt, tokens):
-        figures = self.drafter and self.drafter.speculate(prompt, tokens)
-        return {"metrics": {"speculative_decoding": figures} if self.per_request else None}
+    def extras(self, prompt, tokens, thinks):
+        figures = self.drafter and self.drafter.speculate(prompt, tokens, thinks)
+        return {"metrics": {"speculative_decoding": figures} if self.per_request and self._reports else None}
 
     def _figures(self):
         return {
             "vllm:num_requests_running": self.open_requests,
             "vllm:num_requests_waiting": 0,
             "vllm:generation_tokens_total": self.generated_tokens,
-            **(self.drafter.counters() if self.drafter else {}),
+            **(self.drafter.counters() if self.drafter and self._reports else {}),
         }
 
 
@@ -92,6 +95,7 @@ def main():
     parser.add_argument("--speculative-config", type=json.loads)
     parser.add_argument(PER_REQUEST, dest="per_request", choices=["none", "summary", "detailed"])
     parser.add_argument("--shutdown-timeout", type=int, default=0)
+    add_parser_flags(parser)
     options, _ = parser.parse_known_args()
     if options.per_request and RELEASE < (0, 32):
         parser.error(f"unrecognized arguments: {PER_REQUEST} {options.per_request}")

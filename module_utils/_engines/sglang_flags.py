@@ -1,0 +1,89 @@
+"""SGLang's flags in vLLM's terms: other names, other values, and reasons to leave a flag behind."""
+
+from __future__ import annotations
+
+_SAME = (
+    *("host", "port", "api-key", "served-model-name", "ssl-keyfile", "ssl-certfile", "ssl-ca-certs"),
+    *("model", "revision", "download-dir", "trust-remote-code", "dtype", "quantization", "kv-cache-dtype"),
+    *("tensor-parallel-size", "data-parallel-size", "pipeline-parallel-size", "nnodes", "node-rank"),
+    *("chat-template", "default-chat-template-kwargs", "tool-call-parser", "reasoning-parser", "tokenizer-mode"),
+    *("enable-lora", "max-lora-rank", "cpu-offload-gb", "language-model-only", "allowed-media-domains"),
+    "disable-custom-all-reduce",
+)
+VLLM_NAMES = {
+    **{name: name for name in _SAME},
+    "model-path": "model",
+    "tokenizer-path": "tokenizer",
+    "tp-size": "tensor-parallel-size",
+    "dp-size": "data-parallel-size",
+    "pp-size": "pipeline-parallel-size",
+    "ep-size": "enable-expert-parallel",
+    "expert-parallel-size": "enable-expert-parallel",
+    "enable-ep-moe": "enable-expert-parallel",
+    "dist-init-addr": "master-addr",
+    "nccl-init-addr": "master-addr",
+    "context-length": "max-model-len",
+    "max-running-requests": "max-num-seqs",
+    "json-model-override-args": "hf-overrides",
+    "lora-paths": "lora-modules",
+    "max-device-loras": "max-loras",
+    "max-loras-per-batch": "max-loras",
+    "random-seed": "seed",
+    "fastapi-root-path": "root-path",
+    "enable-cache-report": "enable-prompt-tokens-details",
+    "limit-mm-data-per-request": "limit-mm-per-prompt",
+}
+VLLM_VALUES = {
+    "dtype": {"float": "float32"},
+    "kv-cache-dtype": {"bf16": "bfloat16"},
+    "quantization": {"modelopt_fp8": "modelopt"},
+    "tool-call-parser": {
+        "deepseekv3": "deepseek_v3",
+        "deepseekv31": "deepseek_v31",
+        "deepseekv32": "deepseek_v32",
+        "deepseekv4": "deepseek_v4",
+        "deepseekv41": "deepseek_v41",
+        "glm": "glm45",
+        "gpt-oss": "openai",
+        "hunyuan": "hunyuan_a13b",
+        "interns1": "internlm",
+        "llama3": "llama3_json",
+        "minimax-m2": "minimax_m2",
+        "minimax-m3": "minimax_m3",
+        "nanbeige": "qwen3_coder",
+        "qwen": "hermes",
+        "qwen25": "hermes",
+    },
+    "reasoning-parser": {
+        "deepseek-r1": "deepseek_r1",
+        "deepseek-v3": "deepseek_v3",
+        "deepseek-v4": "deepseek_v4",
+        "deepseek-v41": "deepseek_v41",
+        "gpt-oss": "openai_gptoss",
+        "hunyuan": "hunyuan_a13b",
+        "interns1": "qwen3",
+        "minimax": "minimax_m2",
+        "minimax-append-think": "minimax_m2_append_think",
+        "minimax-m3": "minimax_m3",
+        "nanbeige": "qwen3",
+        "nemotron_3": "nemotron_v3",
+        "qwen3-thinking": "qwen3",
+    },
+}
+QUANTIZATIONS_THAT_VLLM_LACKS = r"w8a8_.*|auto-round.*|petit_.*|modelslim|unquant|nvfp4_online|mlx_.*|quark_.*|mxfp_.*"
+
+# By the first pattern that begins a flag.
+REASONS = {
+    r"speculative-": "DFlash replaces it",
+    r"disaggregation-": "vLLM splits prefill from decode in another way, which is not set up here",
+    r"enable-dp-att|attn-dp|attention-data-p": "vLLM's data parallelism does not subdivide tensor parallelism",
+    r"mem-fr|max-total|max-mamba|mamba-|swa-|page-size": "vLLM's memory is worked out from the GPUs and the models",
+    r"base-gpu|gpu-id-step|device$": "the GPUs are chosen by UUID",
+    r".*backend|.*cuda-graph|.*torch-compile|.*flashinfer|triton": "vLLM chooses its own kernels",
+    r"chunked-pre|schedule-|.*mixed-chunk|max-prefill|.*overlap": "vLLM has a scheduler of its own",
+    r"disable-radix|radix-|.*hicache|.*hierarchical": "vLLM has a prefix cache of its own",
+    r"enable-metrics": "vLLM always serves /metrics, under names that begin with vllm:",
+    r"log-|decode-log|show-time": "vLLM logs in its own way",
+    r"allow-auto-trunc": "vLLM refuses a prompt that is too long, unless the request sets truncate_prompt_tokens",
+    r"": "vLLM has no known equivalent",
+}

@@ -1,0 +1,192 @@
+"""Working out the new release from the old server, the staged files and the settings. No I/O here."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from .._core.errors import DeployError
+from .._core.files import Json
+from .._core.findings import Findings
+from .._core.settings import SecretSettings, Settings
+from .._engines import vllm
+from .._engines.options import parse_options, to_words
+from .._host.accounts import Account
+from .._host.gpus import to_uuids
+from .._releases.acceptance import LEAST_TOKENS
+from .._releases.release import Footprint, Launch, Profile, Release
+from .._releases.survey import Survey
+from . import speculation
+from .differences import note_differences
+from .draft import Draft, Staged
+from .fit import UTILIZATION, Room, fit, warn_of_unified_memory
+from .need import Estimate
+
+_SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# These follow the memory that other processes hold just now.
+_VOLATILE = (UTILIZATION, "max-num-seqs", "max-num-batched-tokens")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Under what, as whom and where the server runs."""
+
+    runner: str
+    account: Account
+    home: str
+    rooms: Mapping[str, Room] = field(default_factory=dict)
+    system_mib: int = 0
+
+
+@dataclass(frozen=True)
+class Plan:
+    release: Release
+    findings: Findings
+    vram: list[str]
+
+
+def plan_release(
+    found: Survey, staged: Staged, placement: Placement, settings: Settings, secret: SecretSettings
+) -> Plan:
+    profile = _profile(found, staged, settings, secret)
+    draft = _draft(profile, staged, placement, secret)
+    uuids = _gpus(draft, found)
+    note_differences(draft, found)
+    _check_probes(draft, settings)
+    speculation.check_version(draft)
+    speculation.choose_runner(draft)
+    speculation.choose_dtype(draft, [gpu for gpu in found.gpus if gpu.uuid in uuids])
+    speculation.check_parallelism(draft)
+    speculation.check_draft_tokens(draft)
+    vram = _fit(draft, placement, uuids)
+    speculation.choose_batch_budget(draft)
+    footprint = Footprint(uuids, Estimate.of(draft).least.weights * len(uuids))
+    release = _release(draft, draft.options, placement, profile, footprint)
+    if found.old and not found.old.adopted:
+        # A neighbour's memory comes and goes, and that is no reason for a restart.
+        running = dict(parse_options(found.old.launch.argv)[1])
+        chosen = {*draft.fixed, *found.old.profile.overridden}
+        kept = {name: running[name] for name in _VOLATILE if name in running and name not in chosen}
+        if _release(draft, {**draft.options, **kept}, placement, profile, footprint).id == found.old.id:
+            release = found.old
+    return Plan(release, draft.findings, vram)
+
+
+def _release(draft: Draft, options: Json, placement: Placement, profile: Profile, footprint: Footprint) -> Release:
+    options, env, program = dict(sorted(options.items())), dict(draft.env), draft.staged.vllm_command
+    endpoint = vllm.endpoint_of(options)
+    # A command line is open to every user of the host.
+    if isinstance(keys := options.pop("api-key", None), list) and len(keys) > 1:
+        raise DeployError("vLLM takes several API keys only on its command line. Set dflash_api_key to one.")
+    if endpoint.api_key:
+        env["VLLM_API_KEY"] = endpoint.api_key
+    if isinstance(token := options.pop("hf-token", None), str):
+        env["HF_TOKEN"] = token
+    argv = [program, "serve", str(options.pop("model")), *to_words(options)]
+    launch = Launch(program, argv, env, placement.home, placement.account)
+    return Release(
+        id=Release.id_for(placement.runner, launch),
+        engine="vllm",
+        runner=placement.runner,
+        launch=launch,
+        endpoint=endpoint,
+        profile=profile,
+        footprint=footprint,
+        drafter=draft.staged.drafter,
+    )
+
+
+def _profile(found: Survey, staged: Staged, settings: Settings, secret: SecretSettings) -> Profile:
+    """Lay the operator's settings over the old server's. dflash_vllm_args and _env are not inherited."""
+    gpus = to_uuids(settings.gpus, found.gpus) if found.gpus else []
+    if found.old:
+        inherited = found.old.profile
+    else:
+        options: Json = {"host": "127.0.0.1", "port": 8000, "served-model-name": staged.target_name}
+        if len(gpus) > 1:
+            options["tensor-parallel-size"] = len(gpus)
+        inherited = Profile(options, env={}, gpus=[gpu.uuid for gpu in found.gpus if gpu.uuid and not gpu.mig])
+    chosen = {
+        "model": staged.target,
+        "host": settings.listen,
+        "port": settings.port,
+        "api-key": secret.api_key or secret.vllm_env.get("VLLM_API_KEY"),
+    }
+    options = {**inherited.options, **{name: str(value) for name, value in chosen.items() if value}}
+    # The target is now a folder, which has no revisions.
+    options.pop("revision", None)
+    return Profile(options, inherited.env, gpus or inherited.gpus, sorted(vllm.normalise(secret.vllm_args)))
+
+
+def _draft(profile: Profile, staged: Staged, placement: Placement, secret: SecretSettings) -> Draft:
+    overrides = vllm.normalise(secret.vllm_args)
+    overrides["speculative-config"] = {
+        "method": "dflash",
+        "model": staged.drafter,
+        "num_speculative_tokens": staged.speculative_tokens,
+        **(overrides.get("speculative-config") or {}),
+    }
+    options = {**profile.options, **vllm.recent_options(staged.vllm_version), **overrides}
+    env = _environment(profile, staged, placement, secret.vllm_env)
+    return Draft(staged, options, env, frozenset(overrides), Findings())
+
+
+def _environment(profile: Profile, staged: Staged, placement: Placement, vllm_env: Json) -> dict[str, str]:
+    # vLLM compiles kernels with the ninja beside it and the nvcc of CUDA_HOME.
+    cuda_home = profile.env.get("CUDA_HOME")
+    path = [os.path.dirname(staged.vllm_command), *([f"{cuda_home}/bin"] if cuda_home else []), _SYSTEM_PATH]
+    env: Json = {
+        "PATH": ":".join(path),
+        "LANG": "C.UTF-8",
+        "USER": placement.account.name,
+        "PYTHONUNBUFFERED": "1",
+        # A migration should not be the moment when a host starts to phone home.
+        "VLLM_NO_USAGE_STATS": "1",
+        **profile.env,
+        "HOME": placement.home,
+        **({"CUDA_VISIBLE_DEVICES": ",".join(profile.gpus)} if profile.gpus else {}),
+        **vllm_env,
+    }
+    env.pop("VLLM_API_KEY", None)
+    return {
+        name: str(int(value) if isinstance(value, bool) else value)
+        for name, value in sorted(env.items())
+        if value is not None
+    }
+
+
+def _gpus(draft: Draft, found: Survey) -> list[str]:
+    if not found.gpus:
+        return []
+    everything = ",".join(str(gpu.index) for gpu in found.gpus)
+    visible = to_uuids((draft.env.get("CUDA_VISIBLE_DEVICES") or everything).split(","), found.gpus)
+    needed = vllm.gpus_needed(draft.options)
+    if needed > len(visible):
+        draft.findings.problems.append(
+            f"vLLM's parallel sizes need {needed} GPUs, and it would have {len(visible)}. "
+            "List more in dflash_gpus, or set tensor-parallel-size in dflash_vllm_args."
+        )
+    return visible[:needed]
+
+
+def _fit(draft: Draft, placement: Placement, uuids: list[str]) -> list[str]:
+    if not uuids:
+        return ["not checked, because dflash_device is cpu"]
+    if any(uuid not in placement.rooms for uuid in uuids):
+        return warn_of_unified_memory(draft, placement.system_mib)
+    return fit(draft, [placement.rooms[uuid] for uuid in uuids])
+
+
+def _check_probes(draft: Draft, settings: Settings) -> None:
+    if 0 < draft.context <= settings.probe_max_tokens:
+        draft.findings.problems.append(
+            f"Probe answers of {settings.probe_max_tokens} tokens cannot fit a context of {draft.context}. "
+            "Lower dflash_probe_max_tokens."
+        )
+    most = len(settings.probe_prompts) * settings.probe_max_tokens
+    if most < LEAST_TOKENS and settings.min_acceptance > 1:
+        draft.findings.problems.append(
+            f"The acceptance length could not be measured: that takes {LEAST_TOKENS} tokens, and the probes would "
+            f"generate at most {most}. Raise dflash_probe_max_tokens, or add to dflash_probe_prompts."
+        )

@@ -1,0 +1,108 @@
+"""Deriving and checking the options that DFlash depends on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .._host.gpus import Gpu
+from .draft import Draft
+
+_WITHOUT_BFLOAT16 = ("Kepler", "Maxwell", "Pascal", "Volta", "Turing")
+_TAPS_MENDED = (0, 22)
+_ONE_RUNNER = (0, 35)
+_TOLERATES_SMALL_BUDGET = (0, 27)
+# vLLM's defaults depend on the card. These are its smallest, and the budget below which it warns.
+USUAL_SEQUENCES = 256
+_SMALLEST_BUDGET = 2048
+_AMPLE_BUDGET = 8192
+
+
+def check_version(draft: Draft) -> None:
+    needs = [
+        (draft.drafter.is_dflash2, (0, 28), "a DFlash2 drafter"),
+        (draft.drafter.mixes_windows, (0, 26), "a drafter that mixes sliding and full attention"),
+        (draft.drafter.window, (0, 25), "a drafter with a sliding window"),
+        (True, (0, 20), "DFlash"),
+    ]
+    release, what = next((release, what) for applies, release, what in needs if applies)
+    version = draft.staged.vllm_version
+    if draft.is_older_than(release):
+        draft.findings.problems.append(
+            f"vLLM {version} is too old: {what} needs {release[0]}.{release[1]} or newer. "
+            "Set dflash_vllm_version, or point dflash_vllm_command at a newer one."
+        )
+    elif draft.is_older_than(_TAPS_MENDED):
+        draft.findings.warnings.append(f"vLLM {version} may read the target's layers off by one, and fail the gate.")
+
+
+def choose_runner(draft: Draft) -> None:
+    name = "VLLM_USE_V2_MODEL_RUNNER"
+    has_two = draft.is_older_than(_ONE_RUNNER)
+    needs_second = draft.drafter.is_dflash2 or draft.drafter.mixes_windows
+    if has_two and needs_second:
+        draft.env.setdefault(name, "1")
+    if draft.env.get(name, "1") != "1" and (needs_second or (draft.staged.vllm_version and not has_two)):
+        draft.findings.problems.append(f"This launch needs vLLM's V2 model runner. Set {name}: 1 in dflash_vllm_env.")
+
+
+def choose_dtype(draft: Draft, gpus: Sequence[Gpu]) -> None:
+    """The drafter runs in the target's dtype, and in float16 it may have nothing accepted, with no error."""
+    old_card = next((gpu for gpu in gpus if gpu.architecture in _WITHOUT_BFLOAT16), None)
+    if old_card and str(draft.options.get("dtype")) == "bfloat16":
+        draft.findings.problems.append(f"The {old_card.name} has no bfloat16. Set another dtype in dflash_vllm_args.")
+    elif draft.dtype == "float16" and not old_card and "dtype" not in draft.fixed:
+        draft.derive("dtype", "bfloat16")
+        draft.findings.warnings.append("The target would run in float16, which is bad for drafts. It gets bfloat16.")
+    elif draft.dtype == "float16" or (old_card and draft.dtype != "float32"):
+        fix = f"The {old_card.name} has no bfloat16" if old_card else "Set dtype: bfloat16 in dflash_vllm_args"
+        if draft.drafter.is_dflash2:
+            draft.findings.problems.append(f"In float16 a DFlash2 drafter has none of its tokens accepted. {fix}.")
+        else:
+            draft.findings.warnings.append(f"In float16 a drafter may have few of its tokens accepted. {fix}.")
+
+
+def check_parallelism(draft: Draft) -> None:
+    size = draft.parallel("tensor")
+    for name, model in (("target", draft.target), ("drafter", draft.drafter)):
+        if not model.splits_over(size):
+            possible = [
+                each for each in range(1, 9) if draft.target.splits_over(each) and draft.drafter.splits_over(each)
+            ]
+            draft.findings.problems.append(
+                f"The {name}'s {model.heads} attention heads and {model.kv_heads} KV heads cannot be split over "
+                f"{size} GPUs. Set tensor-parallel-size in dflash_vllm_args to one of {possible}."
+            )
+    if draft.parallel("pipeline") > 1 and str(draft.target.config.get("model_type")).startswith("qwen3_5"):
+        draft.findings.problems.append(
+            "vLLM cannot run DFlash on this model with pipeline parallelism. "
+            "In dflash_vllm_args, set pipeline-parallel-size: 1 and raise tensor-parallel-size."
+        )
+
+
+def check_draft_tokens(draft: Draft) -> None:
+    trained = draft.staged.speculative_tokens
+    if draft.draft_tokens < 1:
+        draft.findings.problems.append("num_speculative_tokens must be at least 1. Fix dflash_vllm_args.")
+    elif draft.draft_tokens > trained:
+        draft.findings.warnings.append(
+            f"num_speculative_tokens is {draft.draft_tokens}, and the drafter's block holds only {trained}."
+        )
+
+
+def choose_batch_budget(draft: Draft) -> None:
+    """Each running request takes a slot for every draft token, and one more."""
+    if "max-num-seqs" not in draft.options:
+        draft.derive("max-num-seqs", USUAL_SEQUENCES)
+    name, tokens = "max-num-batched-tokens", draft.draft_tokens
+    sequences = draft.amount("max-num-seqs") or USUAL_SEQUENCES
+    needed = (tokens + 1) * sequences
+    if (draft.amount(name) or _SMALLEST_BUDGET) <= needed:
+        draft.derive(name, max(_AMPLE_BUDGET, needed + _SMALLEST_BUDGET))
+    budget = draft.amount(name)
+    if not 0 < budget < needed:
+        return
+    said = f"{name} is {budget}, and {sequences} requests with {tokens} draft tokens each need {needed}."
+    fatal = budget <= tokens + 1 or (draft.is_older_than(_TOLERATES_SMALL_BUDGET) and budget <= tokens * sequences)
+    (draft.findings.problems if fatal else draft.findings.warnings).append(
+        f"{said} In dflash_vllm_args, raise it or lower max-num-seqs."
+    )

@@ -1,0 +1,3 @@
+from tests.cutover.conftest import host, steps
+
+__all__ = ["host", "steps"]

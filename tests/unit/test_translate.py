@@ -1,0 +1,92 @@
+"""`dflash-deploy translate`, and the same translation as the survey makes it."""
+
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.options import to_words
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.recognise import recognise
+from tests.support.cli import cli
+from tests.support.shared import cases
+
+PASTED = "python3 -m sglang.launch_server --model-path acme/m --tp 2 --api-key s3cret --mem-frac 0.8"
+
+
+def translate(flags, cwd="/nonexistent"):
+    return recognise(["python", "-m", "sglang.launch_server", *shlex.split(flags)]).translate(Path(cwd))
+
+
+@pytest.mark.parametrize("path", cases("facts/sglang-launches/*.json"))
+def test_real_launches(path, tmp_path):
+    case = json.loads(path.read_text())
+    cwd, expected = case.get("cwd", "/nowhere"), case["expect_vllm"]
+    for name, text in case.get("files", {}).items():
+        (tmp_path / Path(name).name).write_text(text)
+    if expected["model"].startswith(cwd):
+        expected["model"] = expected["model"].replace(cwd, str(tmp_path))
+        Path(expected["model"]).mkdir(parents=True)
+    if "docker" in case:
+        # Only the survey can know where a port is published.
+        del expected["--host"], expected["--port"]
+
+    options = recognise(case["argv"]).translate(tmp_path).options
+
+    assert {name: options.get(name.removeprefix("--")) for name in expected} == expected
+    assert set(to_words(options)).isdisjoint(case["must_not_carry"])
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        PASTED.split(),
+        [PASTED],
+        [f"CUDA_VISIBLE_DEVICES=0,1 nohup {PASTED.replace(' --', f' {chr(92)}{chr(13)}{chr(10)}  --')} > log 2>&1 &"],
+        ["docker", "run", "--gpus", "all", "-p", "80:30000", "lmsysorg/sglang", "bash", "-c", PASTED],
+        PASTED.replace("python3 -m sglang.launch_server --model-path", "/venv/bin/sglang serve").split(),
+        PASTED.split()[3:],
+    ],
+    ids=["words", "quoted", "from a script", "docker", "sglang serve", "flags alone"],
+)
+def test_a_command_as_people_paste_it(words):
+    result = cli("translate", "--json", "--", *words)
+    address = {"host": "127.0.0.1", "port": 30000}
+    named = {"model": "acme/m", "served-model-name": "acme/m", "tensor-parallel-size": 2, "api-key": "********"}
+    assert result.json["vllm_args"] == address | named
+    assert list(result.json["dropped"]) == ["--mem-frac"]
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [("ls -l", "no SGLang command"), ("sglang serve --port 1", "names no model"), ("sglang serve --config x", "x: ")],
+)
+def test_bad_input(command, message):
+    cli("translate", "--", *command.split()).refused(message)
+
+
+def test_adapters_keep_their_names_and_their_rank(tmp_path):
+    (tmp_path / "sql").mkdir()
+    (tmp_path / "sql/adapter_config.json").write_text('{"r": 48}')
+    flags = """--model m --lora-paths sql b=acme/b '{"lora_name": "c", "lora_path": "/c"}'"""
+    options = translate(flags, tmp_path).options
+    assert options["lora-modules"] == [f"sql={tmp_path}/sql", "b=acme/b", "c=/c"]
+    assert (options["enable-lora"], options["max-lora-rank"]) == (True, "64")
+
+
+@pytest.mark.parametrize(
+    ("flags", "options", "dropped"),
+    [
+        ("--ep 4", {"enable-expert-parallel": True}, []),
+        ("--ep-size 1 --nnodes 1 --node-rank 0 --dist-init-addr h:1", {}, []),
+        ("--nnodes 2 --dist-init-addr [::1]:50", {"nnodes": "2", "master-addr": "::1", "master-port": "50"}, []),
+        ("--tp 8 --dp 8 --enable-dp-attention", {"tensor-parallel-size": "8"}, ["--dp", "--enable-dp-attention"]),
+        ("--dtype bfloat16 --dtype half --quantization w8a8_int8", {}, ["--dtype", "--quantization"]),
+        ("--chat-template /t/chat.json --reasoning-parser auto", {}, ["--chat-template", "--reasoning-parser"]),
+        ("--chat-template /t/chat.jinja", {"chat-template": "/t/chat.jinja"}, []),
+    ],
+)
+def test_flags_that_need_more_than_another_name(flags, options, dropped):
+    translation = translate(flags)
+    assert translation.options == {"host": "127.0.0.1", "port": "30000", **options}
+    assert list(translation.dropped) == dropped
