@@ -9,13 +9,15 @@ from typing import Any
 
 from .._core.errors import DeployError
 from .._core.files import Json
-from .evidence import FULL, LAYER_IDS, MASK_ID, SLIDING, Field
+from .evidence import CAUSAL, FULL, LAYER_IDS, MASK_ID, SLIDING, USE_SWA, Field
 from .geometry import Geometry
 from .spelling import nested
 from .target import TargetModel
 
 # A copy in another precision is still the same drafter, and vLLM runs it in the target's.
 _MAY_DIFFER = ("dtype",)
+# These make vLLM expect tensors, and it runs on uninitialised memory if the file has none.
+_NEEDING_TENSORS = ("dflash_config.attention_sink_bias", "dflash_config.selector_rank")
 
 
 def how_to_set(name: str) -> str:
@@ -23,11 +25,21 @@ def how_to_set(name: str) -> str:
     return f"dflash_drafter_config: {setting} (or --set {name}=VALUE)"
 
 
+def _same(given: Any, actual: Any) -> bool:
+    """Transformers takes neither 32.0 for 32 nor 0 for false."""
+    return type(given) is type(actual) and bool(given == actual)
+
+
 def contradiction(values: Json, drafter: Geometry, ids: int) -> str | None:
     """Say how these config values disagree with the tensors, if they do."""
     for name, proven in drafter.fields.items():
-        if name in values and name not in _MAY_DIFFER and values[name] != proven:
+        if name in values and name not in _MAY_DIFFER and not _same(values[name], proven):
             return f"{name} is {json.dumps(values[name])}, but the tensors say {json.dumps(proven)}"
+    for name in _NEEDING_TENSORS:
+        if values.get(name) and name not in drafter.fields:
+            return f"{name} is set, but the weights hold no tensors for it"
+    if values.get("quantization_config") and not drafter.quantised:
+        return "it has a quantization_config, but the tensors are not quantised"
     for name, length in ((LAYER_IDS, ids), ("layer_types", drafter.layers)):
         if isinstance(values.get(name), list) and len(values[name]) != length:
             return f"{name} has {len(values[name])} entries, but the tensors need {length}"
@@ -40,7 +52,7 @@ def other_target(values: Json, drafter: Geometry, target: TargetModel) -> str | 
     actual["target_hidden_size"] = target.hidden_size
     actual["draft_vocab_size"] = drafter.fields.get("draft_vocab_size", target.vocab_size)
     for name, value in actual.items():
-        if values.get(name, value) != value:
+        if not _same(values.get(name, value), value):
             return f"its {name} is {json.dumps(values[name])}, where this target needs {value}"
     return None
 
@@ -57,39 +69,62 @@ def _list_of(is_valid: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: isinstance(value, list) and all(map(is_valid, value))
 
 
-def check_fields(fields: dict[str, Field], target: TargetModel) -> None:
-    for name, what in ((MASK_ID, "mask token"), ("rope_theta", "rope theta")):
-        if name not in fields:
-            raise DeployError(
-                f"No rule gives this drafter's {what} ({name}) for {target.name}, and a wrong one would lose the "
-                f"speed-up in silence. Ask whoever trained it, and set {how_to_set(name)}."
-            )
+def _or_null(is_valid: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda value: value is None or is_valid(value)
+
+
+def _is_scaling(value: Any) -> bool:
+    return isinstance(value, dict) and isinstance(value.get("rope_type", value.get("type")), str)
+
+
+# What a value must satisfy, and the same in words.
+_Rule = tuple[Callable[[Any], bool], str]
+_SWITCHES = (
+    *("use_sliding_window", USE_SWA, "is_causal", CAUSAL),
+    *("is_neox_style", "tie_word_embeddings", "dflash_config.sample_from_anchor"),
+)
+_SCALES = ("final_logit_softcapping", "output_multiplier", "input_embedding_scale", "attention_value_scale")
+_RULES: dict[str, _Rule] = {
+    "dflash_config": (lambda value: False, "a dict"),
+    "block_size": (_whole(2, 1024), "a whole number from 2 to 1024"),
+    "rope_scaling": (_or_null(_is_scaling), "a dict with a rope_type, or null"),
+    "layer_types": (_list_of(lambda kind: kind in (FULL, SLIDING)), f"a list of {FULL} and {SLIDING}"),
+    "sliding_window": (_or_null(_whole(1)), "a positive whole number or null"),
+    **dict.fromkeys(("rope_theta", "rms_norm_eps"), (_positive, "a positive number")),
+    **dict.fromkeys(
+        ("max_position_embeddings", "dflash_config.selector_top_k"), (_whole(1), "a positive whole number")
+    ),
+    **dict.fromkeys(("hidden_act", "model_type", "dtype"), (lambda value: isinstance(value, str), "a name")),
+    **dict.fromkeys(_SWITCHES, (_or_null(lambda value: isinstance(value, bool)), "true or false")),
+    **{f"dflash_config.{name}": (_or_null(lambda value: type(value) in (int, float)), "a number") for name in _SCALES},
+}
+CHECKED_FIELDS = (*_RULES, *_NEEDING_TENSORS, LAYER_IDS, MASK_ID, "quantization_config", "target_hidden_size")
+
+
+def target_rules(target: TargetModel) -> dict[str, _Rule]:
     is_layer_list = _list_of(_whole(0, target.layers - 1))
-    switch = (lambda value: value is None or isinstance(value, bool), "true or false")
-    rules: dict[str, tuple[Callable[[Any], bool], str]] = {
+    return {
         LAYER_IDS: (
             lambda ids: is_layer_list(ids) and ids == sorted(set(ids)),
             f"a rising list of the target's layers, in the range 0 to {target.layers - 1}",
         ),
         MASK_ID: (_whole(0, target.vocab_size - 1), f"a token id in the range 0 to {target.vocab_size - 1}"),
-        "block_size": (_whole(2, 1024), "a whole number from 2 to 1024"),
-        "rope_theta": (_positive, "a positive number"),
-        "rope_scaling": (lambda value: value is None or isinstance(value, dict), "a dict or null"),
-        "rms_norm_eps": (_positive, "a positive number"),
-        "max_position_embeddings": (_whole(1), "a positive whole number"),
-        "layer_types": (_list_of(lambda kind: kind in (FULL, SLIDING)), f"a list of {FULL} and {SLIDING}"),
-        "sliding_window": (
-            lambda value: value is None or _whole(1)(value),
-            "a positive whole number or null",
-        ),
-        "dflash_config.selector_top_k": (_whole(1), "a positive whole number"),
-        "hidden_act": (lambda value: isinstance(value, str), "the name of an activation"),
-        "dflash_config": (lambda value: False, "a dict"),
-        **dict.fromkeys(("use_sliding_window", "is_causal", "dflash_config.causal"), switch),
     }
-    for name, (is_valid, expected) in rules.items():
-        if name in fields and not is_valid(fields[name].value):
-            raise DeployError(
-                f"The drafter's {name} is {json.dumps(fields[name].value)} (from: {fields[name].source}), but it "
-                f"must be {expected}. Check that the drafter is for {target.name}, or set {how_to_set(name)}."
-            )
+
+
+def check_fields(fields: dict[str, Field], target: TargetModel) -> None:
+    for rules, advice in (
+        (_RULES, "Set"),
+        (target_rules(target), f"Check that the drafter is for {target.name}, or set"),
+    ):
+        for name, (is_valid, expected) in rules.items():
+            if name in fields and not is_valid(fields[name].value):
+                raise DeployError(
+                    f"The drafter's {name} is {json.dumps(fields[name].value)} (from: {fields[name].source}), "
+                    f"but it must be {expected}. {advice} {how_to_set(name)}."
+                )
+    if MASK_ID not in fields:
+        raise DeployError(
+            f"No rule gives this drafter's mask token ({MASK_ID}) for {target.name}, and a wrong one would lose the "
+            f"speed-up in silence. Ask whoever trained it, and set {how_to_set(MASK_ID)}."
+        )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from .._core.files import Json
-from .evidence import FULL, LAYER_IDS, MASK_ID, SLIDING, Evidence
+from .evidence import CAUSAL, FULL, LAYER_IDS, MASK_ID, SLIDING, Evidence
 from .geometry import Geometry
 from .target import TargetModel
 
@@ -37,14 +37,19 @@ def conventions(drafter: Geometry, target: TargetModel, ids: int) -> list[Eviden
         LAYER_IDS: evenly_spaced(ids, target.layers),
         "block_size": 16,
         "hidden_act": "silu",
+        # For a target that states none of these, vLLM's own defaults.
         "rms_norm_eps": 1e-6,
+        "rope_theta": 1_000_000,
+        "max_position_embeddings": 32768,
         "rope_scaling": None,
         **_window(drafter, target, ids),
     }
     if drafter.is_dflash2:
         values.update({"is_causal": False, "dflash_config.selector_top_k": 16})
     elif "draft_vocab_size" in drafter.fields:
-        values.update({"dflash_config.causal": False, "dflash_config.sample_from_anchor": False})
+        values.update({CAUSAL: False, "dflash_config.sample_from_anchor": False})
+    else:
+        values["is_causal"] = None
     evidence = [Evidence("convention: as the target", _like_target(drafter, target), guess=True)]
     if (mask_id := _mask_id(target, ids)) is not None:
         values[MASK_ID] = mask_id

@@ -11,6 +11,8 @@ from .._core.files import Json
 
 LAYER_IDS = "dflash_config.target_layer_ids"
 MASK_ID = "dflash_config.mask_token_id"
+CAUSAL = "dflash_config.causal"
+USE_SWA = "dflash_config.use_swa"
 SLIDING, FULL = "sliding_attention", "full_attention"
 
 

@@ -11,6 +11,7 @@ from .._core.files import Json
 from .quantised import FLOAT_DTYPES, is_quantised, unpacked
 
 Shapes = dict[str, list[int]]
+DFLASH, DFLASH2 = "DFlashDraftModel", "DFlash2DraftModel"
 
 _LAYER = re.compile(r"layers\.(\d{1,9})\.", re.ASCII)
 _MOST_LAYERS = 256
@@ -27,6 +28,9 @@ class Geometry:
     # The width of fc.weight: the number of target layers that are read, times the target's hidden size.
     context_width: int
     own_embeddings: bool
+    # Whether d2t maps its own, smaller vocabulary onto the target's.
+    maps_tokens: bool
+    quantised: bool
 
     @property
     def layers(self) -> int:
@@ -39,7 +43,7 @@ class Geometry:
 
 def measure(tensors: Json, description: Json) -> Geometry:
     """Take tensors under their plain names. The description, a canonical config, serves only if they are packed."""
-    if is_quantised(tensors):
+    if quantised := is_quantised(tensors):
         tensors = unpacked(tensors, description)
     shapes: Shapes = {name: list(tensor["shape"]) for name, tensor in tensors.items() if "rotary_emb." not in name}
     layers = 1 + max((int(match[1]) for name in shapes if (match := _LAYER.match(name))), default=0)
@@ -52,6 +56,8 @@ def measure(tensors: Json, description: Json) -> Geometry:
         fields=_fields(sizes, layers, shapes, tensors["hidden_norm.weight"]["dtype"]),
         context_width=sizes["context"],
         own_embeddings="embed_tokens.weight" in shapes,
+        maps_tokens="d2t" in shapes,
+        quantised=quantised,
     )
 
 
@@ -160,7 +166,7 @@ def _divide(whole: int, part: int, what: str) -> int:
 
 def _fields(size: dict[str, int], layers: int, shapes: Shapes, dtype: str) -> Json:
     fields: Json = {
-        "architectures": ["DFlash2DraftModel" if size["rank"] else "DFlashDraftModel"],
+        "architectures": [DFLASH2 if size["rank"] else DFLASH],
         "hidden_size": size["hidden"],
         "intermediate_size": size["mlp"],
         "num_hidden_layers": layers,

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
+
 from .._core.files import Json
-from .evidence import LAYER_IDS, MASK_ID
+from .evidence import CAUSAL, LAYER_IDS, MASK_ID
 
 _ALIASES = {
     "mask_token_id": MASK_ID,
@@ -11,6 +13,7 @@ _ALIASES = {
     "dflash_config.block_size": "block_size",
     "dflash_config.swa_window_size": "sliding_window",
     "torch_dtype": "dtype",
+    "add_swa_attention_sink_bias": "dflash_config.attention_sink_bias",
     **{
         name: f"dflash_config.{name}"
         for name in (
@@ -22,7 +25,9 @@ _ALIASES = {
         )
     },
 }
-_IDS_PLUS_ONE = ("aux_hidden_state_layer_ids", "eagle_aux_hidden_state_layer_ids")
+_EXPONENT_FORM = re.compile(r"\d+(\.\d*)?[eE][-+]?\d+")
+# Marks a rebuilt config. Saved beside the weights, it would otherwise pass for the published one.
+HOLDS_GUESSES = "dflash_deploy_guessed"
 # These name code that is not staged, or would send vLLM down its path for the speculators layout.
 _DROPPED = ("auto_map", "speculators_config", "speculators_model_type", "speculators_version", "max_anchors")
 
@@ -33,42 +38,65 @@ def is_drafter_config(config: Json) -> bool:
 
 
 def canonical(config: Json) -> Json:
-    flat = {name: value for name, value in _from_speculators(config).items() if name not in _DROPPED}
+    """Where a config says one thing twice, keep what vLLM would read. Bad values stay, for the checks to refuse."""
+    flat = {name: value for name, value in _from_speculators(config).items() if name not in (*_DROPPED, HOLDS_GUESSES)}
     if isinstance(flat.get("dflash_config"), dict):
         flat.update({f"dflash_config.{name}": value for name, value in flat.pop("dflash_config").items()})
+    if flat.get("dflash_config.swa_window_size") and flat.get("use_sliding_window") is False:
+        # The switch governs only the top-level window.
+        del flat["use_sliding_window"]
     for alias, name in _ALIASES.items():
         if alias in flat:
             value = flat.pop(alias)
-            # Where a config has both, vLLM reads the one under dflash_config.
-            if name not in flat or alias.startswith("dflash_config."):
+            if name not in flat or (alias.startswith("dflash_config.") and value is not None):
                 flat[name] = value
-    for name in _IDS_PLUS_ONE:
-        if isinstance(ids := flat.pop(name, None), list):
-            flat[LAYER_IDS] = [each - 1 if type(each) is int else each for each in ids]
-    if isinstance(rope := flat.pop("rope_parameters", None), dict):
-        flat.update(_from_rope_parameters(rope))
+    _move_layer_ids(flat)
+    _move_rope(flat)
+    for name in ("rope_theta", "rms_norm_eps"):
+        # YAML reads 1e7 and 1e-6 as text.
+        if isinstance(flat.get(name), str) and _EXPONENT_FORM.fullmatch(flat[name]):
+            flat[name] = float(flat[name])
     nullable = ("draft_vocab_size", "target_hidden_size")
     return {name: value for name, value in flat.items() if value is not None or name not in nullable}
 
 
 def _from_speculators(config: Json) -> Json:
-    layer = config.get("transformer_layer_config")
-    if not isinstance(layer, dict):
-        return dict(config)
-    flat = {**layer, **config}
-    # Its model_type names the layers' family, where vLLM's DFlash model wants qwen3.
-    for name in ("transformer_layer_config", "model_type", "architectures"):
-        flat.pop(name, None)
-    causal = not flat.pop("sliding_window_non_causal", True)
-    return {**flat, "dflash_config.causal": causal}
+    flat = dict(config)
+    if isinstance(layer := flat.get("transformer_layer_config"), dict):
+        flat = {**layer, **flat}
+        # Its model_type names the layers' family, where vLLM's DFlash model wants qwen3.
+        for name in ("transformer_layer_config", "model_type", "architectures"):
+            flat.pop(name, None)
+        if flat.get("layer_types"):
+            # In this layout vLLM goes by the layer types alone.
+            flat.pop("use_sliding_window", None)
+    if (non_causal := flat.pop("sliding_window_non_causal", None)) is not None:
+        flat[CAUSAL] = not non_causal if isinstance(non_causal, bool) else non_causal
+    return flat
 
 
-def _from_rope_parameters(rope: Json) -> Json:
-    scaling = {name: value for name, value in rope.items() if name != "rope_theta"}
-    theta = {"rope_theta": rope["rope_theta"]} if "rope_theta" in rope else {}
-    if not scaling:
-        return theta
-    return {**theta, "rope_scaling": None if scaling == {"rope_type": "default"} else scaling}
+def _move_layer_ids(flat: Json) -> None:
+    """Two other spellings count the embeddings as layer 0. vLLM puts one before ours, and one after."""
+    weaker, stronger = (flat.pop(f"{prefix}aux_hidden_state_layer_ids", None) for prefix in ("", "eagle_"))
+    ids = stronger or (None if flat.get(LAYER_IDS) else weaker)
+    if ids is not None:
+        are_numbers = isinstance(ids, list) and all(type(each) is int for each in ids)
+        flat[LAYER_IDS] = [each - 1 for each in ids] if are_numbers else ids
+
+
+def _move_rope(flat: Json) -> None:
+    """Transformers takes rope_scaling before rope_parameters, and a theta inside either before one outside."""
+    parameters = flat.pop("rope_parameters", None)
+    rope = flat.get("rope_scaling") or parameters
+    if not isinstance(rope, dict):
+        flat.update({} if rope is None else {"rope_scaling": rope})
+        return
+    scaling = dict(rope)
+    if "rope_theta" in scaling:
+        flat["rope_theta"] = scaling.pop("rope_theta")
+    flat.pop("rope_scaling", None)
+    if scaling:
+        flat["rope_scaling"] = None if all(value == "default" for value in scaling.values()) else scaling
 
 
 def nested(flat: Json) -> Json:

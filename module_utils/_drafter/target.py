@@ -51,16 +51,24 @@ class TargetModel:
         full = rope.get("full_attention")
         return {"rope_theta": self.config.get("rope_theta"), **(full if isinstance(full, dict) else rope)}
 
-    def layers_read_by(self, drafter: Geometry) -> int:
+    def layers_read_by(self, drafter: Geometry, stated_hidden_size: object) -> int:
         """Return how many of our layers the drafter reads. Refuse one that was made for another model."""
         count, remainder = divmod(drafter.context_width, self.hidden_size)
         hidden, vocabulary = drafter.fields["hidden_size"], drafter.fields.get("vocab_size", self.vocab_size)
         has_own_ends = drafter.own_embeddings and "draft_vocab_size" in drafter.fields
-        if remainder or (hidden != self.hidden_size and not has_own_ends):
+        # Such a drafter can be narrower than its target, but fc.weight's width divides by many a wrong size too.
+        may_differ = has_own_ends and stated_hidden_size == self.hidden_size
+        if remainder or (hidden != self.hidden_size and not may_differ):
             raise self.mismatch(f"its hidden size is {hidden}, and the target's is {self.hidden_size}")
         if vocabulary != self.vocab_size:
             raise self.mismatch(f"its vocabulary has {vocabulary} tokens, and the target's {self.vocab_size}")
-        if drafter.fields.get("draft_vocab_size", 0) > self.vocab_size:
+        drafted = drafter.fields.get("draft_vocab_size", self.vocab_size)
+        if drafted < self.vocab_size and not drafter.maps_tokens:
+            raise DeployError(
+                f"The drafter drafts from {drafted} tokens and lacks d2t, which maps them onto the {self.vocab_size} "
+                f"of {self.name}. vLLM would load it in silence. Get the complete weights, and check the target."
+            )
+        if drafted > self.vocab_size:
             raise self.mismatch(f"it drafts from more tokens than the target's vocabulary of {self.vocab_size}")
         if count > self.layers:
             raise self.mismatch(f"it reads {count} layers, and the target has only {self.layers}")

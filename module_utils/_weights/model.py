@@ -65,7 +65,7 @@ class Drafter:
                 facts["config"] = read_document(config)
             except FailedDownload:
                 # This is what the gate leaves, and the very reason for rebuilding.
-                facts["notes"].append(f"{config} is a failed download, not a config, so it is not used.")
+                facts["notes"].append(f"{config} is empty or a failed download, so it is not used.")
         return facts
 
     def checksums(self, memo: Memo, expected: str | None = None) -> dict[str, str]:

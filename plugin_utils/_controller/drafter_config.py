@@ -11,8 +11,9 @@ import yaml
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json
 from ...module_utils._drafter.known import Clues
+from ...module_utils._drafter.published import is_whole
 from ...module_utils._drafter.rebuild import Rebuilt, Sources, rebuild
-from ...module_utils._drafter.spelling import is_drafter_config
+from ...module_utils._drafter.spelling import HOLDS_GUESSES
 from ...module_utils._weights.documents import read_document
 from ...module_utils._weights.hub_cache import looks_like_hub_id
 from . import hub
@@ -38,7 +39,8 @@ def known_drafters() -> list[Json]:
 def rebuild_config(tensors: Json, drafter_facts: Json, target_facts: Json, clues: Clues, hints: Hints) -> Rebuilt:
     notes = list(drafter_facts["notes"])
     shipped, from_hub = drafter_facts["config"], None
-    if clues.repo and not (shipped and is_drafter_config(shipped)):
+    is_settled = shipped and is_whole(shipped) and not shipped.get(HOLDS_GUESSES)
+    if clues.repo and not is_settled:
         try:
             from_hub = hub.fetch_config(clues.repo)
         except DeployError as error:

@@ -240,6 +240,7 @@
   sha256: 1eb221d36abb13a5f1b972f8d031a9723fad8cbb7d275abe548b60e77577eb42
   size: 1268859081
   config:
+    is_causal: null
     block_size: 16
     rope_theta: 10000000
     rope_scaling: null
@@ -304,6 +305,7 @@
     rms_norm_eps: 1.0e-06
     hidden_act: silu
     max_position_embeddings: 262144
+    is_causal: null
     sliding_window: 2048
     layer_types:
       - sliding_attention
