@@ -67,13 +67,18 @@ class Case:
     def known(self, match: Match | None, override: Evidence, published: list[Evidence]) -> list[Evidence]:
         if not match:
             return []
+        made_for = match.entry["target"]
         if match.suits(self.target):
+            if not match.marks_fit(self.target) and not match.is_named_in(self.target.name):
+                self.notes.append(
+                    f"By its {match.by} the drafter is {match.entry['repo']}, but {self.target.name} does not look "
+                    f"like {made_for['repo']}. A drafter for another release of a model fits, but may draft badly."
+                )
             if match.certain:
                 self._compare(match, published)
             return [match.evidence()]
         if not match.certain and any(LAYER_IDS in each.values for each in (override, *published)):
             return []
-        made_for = match.entry["target"]
         error = self.target.mismatch(
             f"by its {match.by} it is {match.entry['repo']}, for {made_for['repo']} with {made_for['layers']} layers "
             f"and a vocabulary of {made_for['vocabulary']}, where this target has {self.target.layers} and "

@@ -16,6 +16,7 @@ _MASK_ID_BY_VOCABULARY = {
     201088: ("gpt_oss", 200000),
     248320: ("qwen3", 248070),
     262144: ("gemma", 4),
+    262208: ("gemma", 4),
 }
 # The Qwen3.5 drafters that read eight layers were trained later, with the first unused id.
 _LATER_QWEN_MASK_ID = 248077
@@ -35,7 +36,7 @@ def sliding_but_last(layers: int) -> list[str]:
 def conventions(drafter: Geometry, target: TargetModel, ids: int) -> list[Evidence]:
     values: Json = {
         LAYER_IDS: evenly_spaced(ids, target.layers),
-        "block_size": 16,
+        "block_size": _block_size(drafter, target),
         "hidden_act": "silu",
         # For a target that states none of these, vLLM's own defaults.
         "rms_norm_eps": 1e-6,
@@ -64,6 +65,12 @@ def _mask_id(target: TargetModel, ids: int) -> int | None:
     if not str(target.config.get("model_type", family)).startswith((family, "deepseek")):
         return None
     return _LATER_QWEN_MASK_ID if target.vocab_size == 248320 and ids == 8 else mask_id
+
+
+def _block_size(drafter: Geometry, target: TargetModel) -> int:
+    is_reduced = drafter.fields.get("draft_vocab_size", target.vocab_size) < target.vocab_size
+    family, _ = _MASK_ID_BY_VOCABULARY.get(target.vocab_size, ("", None))
+    return 8 if is_reduced or drafter.is_dflash2 or family in ("gpt_oss", "kimi") else 16
 
 
 def _window(drafter: Geometry, target: TargetModel, ids: int) -> Json:

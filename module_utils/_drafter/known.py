@@ -54,6 +54,9 @@ class Match:
             target.vocab_size,
         )
 
+    def marks_fit(self, target: TargetModel) -> bool:
+        return all(target.config.get(name) == value for name, value in self.entry["target"].get("marks", {}).items())
+
     def is_named_in(self, text: str) -> bool:
         return any(_squashed(name) in _squashed(text) for name in self.entry["names"])
 
@@ -83,17 +86,13 @@ def recognise(table: Sequence[Json], drafter: Geometry, target: TargetModel, clu
     def same_size(match: Match) -> bool:
         return clues.size is not None and match.entry.get("size") == clues.size
 
-    def marks_fit(match: Match) -> bool:
-        marks = match.entry["target"].get("marks", {})
-        return all(target.config.get(name) == value for name, value in marks.items())
-
     pointers: dict[str, Callable[[Match], bool]] = {
         "checksum": lambda match: same_size(match) and match.entry["sha256"] == clues.checksum(),
         "repo id": lambda match: match.entry["repo"].lower() == clues.named_repo().lower(),
         "name": lambda match: match.is_named_in(f"{clues.own_name()} {clues.named_repo()}"),
         "folder": lambda match: match.suits(target) and match.is_named_in(PurePath(clues.path).parent.name),
         "target's name": lambda match: match.suits(target) and match.is_named_in(target_names),
-        "target's config": lambda match: match.suits(target) and marks_fit(match),
+        "target's config": lambda match: match.suits(target) and match.marks_fit(target),
     }
     for by, points_to in pointers.items():
         if matches := [match for match in (Match(entry, by) for entry in entries) if points_to(match)]:

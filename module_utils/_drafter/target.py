@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 
 from .._core.errors import DeployError
 from .._core.files import Json
 from .geometry import Geometry
+from .spelling import is_drafter_config
 
-_NESTED = ("text_config", "llm_config", "language_config")
+# Outermost first: an omni model keeps its text_config inside its thinker_config.
+_NESTED = ("thinker_config", "text_config", "llm_config", "language_config")
+# Gemma 3's published configs leave out whatever equals Transformers' defaults.
+_DEFAULTS = {"gemma3_text": {"vocab_size": 262208, "max_position_embeddings": 131072}}
 _REQUIRED = ("hidden_size", "num_hidden_layers", "vocab_size")
 
 
@@ -22,13 +27,19 @@ class TargetModel:
     @classmethod
     def from_facts(cls, facts: Json) -> TargetModel:
         config = dict(facts["config"])
-        if "dflash_config" in config or "speculators_config" in config:
+        if is_drafter_config(config) or "speculators_config" in config:
             raise DeployError(f"The target {facts['name']} is itself a drafter. Name the model that it drafts for.")
         for key in _NESTED:
-            config.update(config[key] if isinstance(config.get(key), dict) else {})
+            if isinstance(inner := config.get(key), dict):
+                config.update({name: value for name, value in inner.items() if value is not None})
+        config = {**_DEFAULTS.get(str(config.get("model_type")), {}), **config}
         for key in _REQUIRED:
             if type(config.get(key)) is not int or config[key] < 1:
-                raise DeployError(f"The config.json of {facts['name']} gives no {key}. Name a language model.")
+                found = f"gives {key} as {json.dumps(config[key])}" if key in config else f"gives no {key}"
+                raise DeployError(
+                    f"The config.json of {facts['name']} {found}, where a whole number is needed. "
+                    "Name a language model's folder, with its config as published."
+                )
         return cls(facts["name"], config, facts["mask_token_id"])
 
     @property

@@ -14,9 +14,10 @@ _SIGNATURES = (
     (rb"\x1f\x8b\x08|\x28\xb5\x2f\xfd|\xfd7zXZ", "is a compressed archive. Unpack it first."),
     (rb"\x00{16}", "begins with zeros, as an unfinished download does. Download it again."),
     (rb"(?is)\s*<(!doctype|html|head|\?xml|!--)", f"is a saved web page, such as a sign-in form. {_GATED}"),
+    (rb"[\w ]{0,30}\. Redirecting to ", "holds a redirect, not the file. Download it again, with `curl -L`."),
     (
         rb"(?is)(?!\s*\{\s*\"(?!error))[\s!-~]{0,200}"
-        rb"(restricted|gated|unauthori[sz]ed|invalid (username|cred)|not found)",
+        rb"(restricted|gated|unauthori[sz]ed|invalid (username|cred)|not found|forbidden|denied|authenticat)",
         f"holds a refusal from the server, not the file. {_GATED}",
     ),
 )

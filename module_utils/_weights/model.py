@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import fnmatch
 import os
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from .._core.memo import Memo
 from .documents import FailedDownload, read_document
 from .hub_cache import repo_of, snapshot_in
 from .shards import safetensors_in, weight_files
+from .tokenizer import mask_token_id
 
 # Other formats of the same weights, which can double a repository's size.
 UNWANTED = (
@@ -25,7 +25,9 @@ MASK_EMBEDDING = "mask_embedding.pt"
 
 
 def _enter_cache_folder(path: Path) -> Path:
-    return snapshot_in(path) or path
+    """A download of one commit leaves no refs/main, but then there is only one snapshot to mean."""
+    snapshots = list(path.glob("snapshots/*")) if path.name.startswith("models--") else []
+    return snapshot_in(path) or (snapshots[0] if len(snapshots) == 1 else path)
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,13 @@ class Drafter:
         """Return a file that ships with the weights. In a folder of several models it could be another's."""
         folder = self.weights[0].parent
         alone = self.path.is_dir() or set(safetensors_in(folder)) <= set(self.weights)
-        return folder / name if alone and (folder / name).is_file() else None
+        if alone and (folder / name).is_file():
+            return folder / name
+        if len(self.weights) == 1 and self.weights[0].is_symlink():
+            # One link at a time: in a hub cache the next one leads away from the snapshot's files.
+            linked = folder / self.weights[0].readlink()
+            return Drafter(linked, [linked]).companion(name)
+        return None
 
     def files(self) -> dict[str, Path]:
         """Name the files as vLLM wants them in a folder of their own, whatever they are called now."""
@@ -88,6 +96,8 @@ class Target:
     def at(cls, path: Path) -> Target:
         if not path.exists():
             raise DeployError(f"The target {path} does not exist.")
+        if path.is_file() and path.suffix.lower() == ".json" and path.name != "config.json":
+            raise DeployError(f"The target {path} is not a model's folder. Name a folder that holds it as config.json.")
         folder = _enter_cache_folder(path) if path.is_dir() else path.parent
         if not (folder / "config.json").is_file():
             raise DeployError(f"The target {folder} has no config.json. Name the model's own folder.")
@@ -114,17 +124,5 @@ class Target:
         return {
             "name": repo_of(self.path) or self.path.name,
             "config": read_document(self.path / "config.json"),
-            "mask_token_id": self._mask_token_id(),
+            "mask_token_id": mask_token_id(self.path),
         }
-
-    def _mask_token_id(self) -> int | None:
-        """Return the id of the tokenizer's own mask token. It is only a hint, so a bad file is no error."""
-        with contextlib.suppress(DeployError, LookupError, TypeError, ValueError, AttributeError):
-            config = read_document(self.path / "tokenizer_config.json")
-            named = config.get("mask_token")
-            masks = [named["content"] if isinstance(named, dict) else named] if named else ["<|MASK|>", "<mask>"]
-            added = config.get("added_tokens_decoder") or {
-                token["id"]: token for token in read_document(self.path / "tokenizer.json")["added_tokens"]
-            }
-            return next((int(number) for number, token in added.items() if token["content"] in masks), None)
-        return None

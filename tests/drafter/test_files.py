@@ -36,6 +36,15 @@ def test_home_links_folders_and_the_hub_cache(config, drafter, tmp_path, monkeyp
         assert config(path).json == config(drafter).json
 
 
+def test_a_link_leads_to_the_config_and_a_cache_needs_no_refs(config, drafter, tmp_path):
+    drafter.with_name("config.json").write_text('{"dflash_config": {"block_size": 4}}')
+    snapshot = put_in_hub_cache(tmp_path / "hub", "acme/drafter", drafter.parent)
+    (snapshot.parents[1] / "refs/main").unlink()
+    (tmp_path / "link.safetensors").symlink_to(snapshot / drafter.name)
+    for path in (tmp_path / "link.safetensors", snapshot.parents[1]):
+        assert config(path).json["config"]["block_size"] == 4
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_configs_saved_on_windows(config, drafter, target, encoding):
     expected = config(drafter, "--set", "block_size=8").json["config"]

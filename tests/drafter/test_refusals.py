@@ -7,8 +7,11 @@ import numpy
 import pytest
 from safetensors.numpy import save_file
 
+from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
+from tests.drafter.test_evidence import facts
 from tests.support.cli import cli
-from tests.support.models import drafter_shapes, random_tensors, write_target, write_weights
+from tests.support.models import drafter_shapes, listing, random_tensors, write_target, write_weights
 
 SHAPES = drafter_shapes()
 LAYERS = {name: shape for name, shape in SHAPES.items() if name.startswith("layers.")}
@@ -50,6 +53,8 @@ def test_the_wrong_tensors(config, tmp_path, shapes, phrase):
         (b"\xef\xbb\xbf\n<!DOCTYPE html><title>Sign in</title>", "saved web page"),
         (b"Access to model z-lab/x is restricted. You must be authenticated.", "a refusal from the server"),
         (b'{"error":"Invalid username or password."}', "a refusal from the server"),
+        (b"403 Forbidden", "a refusal from the server"),
+        (b"Found. Redirecting to https://cdn.example.com/x", "curl -L"),
         (b"GGUF\x03\0\0\0" + bytes(64), "GGUF"),
         (b"PK\x03\x04" + bytes(64), "pickle"),
         (pickle.dumps({"fc.weight": 1}), "pickle"),
@@ -129,6 +134,22 @@ def test_packed_weights_need_a_config(config, drafter):
 
     drafter.with_name("config.json").write_text(json.dumps(described))
     assert config(drafter).json["config"] == described
+
+
+def test_quantised_weights_are_held_to_their_config_and_need_their_scales(config, drafter):
+    described = {**config(drafter).json["config"], "quantization_config": {"quant_method": "fp8"}}
+    matrices = {name: shape for name, shape in SHAPES.items() if name.endswith("_proj.weight")}
+    tensors = listing(SHAPES) | listing(matrices, "F8_E4M3") | listing({f"{name}_scale": [1] for name in matrices})
+    with pytest.raises(DeployError, match="intermediate_size is 64, but the tensors say 48"):
+        rebuild(tensors, facts(), Sources(shipped={**described, "intermediate_size": 64}))
+    del tensors["layers.1.mlp.up_proj.weight_scale"]
+    with pytest.raises(DeployError, match=r"lacks the scales of its quantised layers\.1\.mlp\.up_proj"):
+        rebuild(tensors, facts(), Sources(shipped=described))
+
+
+def test_check_misses_no_layer_that_a_config_counts(drafter):
+    drafter.with_name("config.json").write_text('{"dflash_config": {}, "num_hidden_layers": 3}')
+    cli("check", drafter).refused("has 2 layers", "says 3")
 
 
 @pytest.mark.parametrize("dtype", [numpy.float16, numpy.float32, numpy.float64])

@@ -59,7 +59,8 @@ def test_the_hub_outranks_saved_guesses():
 def test_the_checksum_shows_up_a_siblings_config_beside_the_weights():
     def notes(shipped):
         clues = Clues("/x.safetensors", None, 3460432504, lambda: HEADLINE_SHA256)
-        return rebuilt(SHAPES_27B, QWEN_27B, shipped=shipped, table=known_drafters(), clues=clues)
+        target = {**QWEN_27B, "output_gate_type": "swish"}
+        return rebuilt(SHAPES_27B, target, shipped=shipped, table=known_drafters(), clues=clues)
 
     own = notes(None).config
     assert notes(own).notes == []
