@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -73,6 +74,10 @@ def _or_null(is_valid: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda value: value is None or is_valid(value)
 
 
+def _is_name(value: Any) -> bool:
+    return isinstance(value, str) and bool(re.fullmatch(r"[a-z0-9_-]+", value))
+
+
 def _is_scaling(value: Any) -> bool:
     return isinstance(value, dict) and isinstance(value.get("rope_type", value.get("type")), str)
 
@@ -94,7 +99,7 @@ _RULES: dict[str, _Rule] = {
     **dict.fromkeys(
         ("max_position_embeddings", "dflash_config.selector_top_k"), (_whole(1), "a positive whole number")
     ),
-    **dict.fromkeys(("hidden_act", "model_type", "dtype"), (lambda value: isinstance(value, str), "a name")),
+    **dict.fromkeys(("hidden_act", "model_type", "dtype"), (_is_name, "a name in lower case")),
     **dict.fromkeys(_SWITCHES, (_or_null(lambda value: isinstance(value, bool)), "true or false")),
     **{f"dflash_config.{name}": (_or_null(lambda value: type(value) in (int, float)), "a number") for name in _SCALES},
 }

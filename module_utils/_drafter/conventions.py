@@ -51,11 +51,11 @@ def conventions(drafter: Geometry, target: TargetModel, ids: int) -> list[Eviden
         values.update({CAUSAL: False, "dflash_config.sample_from_anchor": False})
     else:
         values["is_causal"] = None
-    evidence = [Evidence("convention: as the target", _like_target(drafter, target), guess=True)]
+    evidence = [Evidence("target's value", _like_target(drafter, target), guess=True)]
     if (mask_id := _mask_id(target, ids)) is not None:
         values[MASK_ID] = mask_id
     elif target.mask_token_id is not None:
-        evidence.append(Evidence("convention: the tokenizer's mask", {MASK_ID: target.mask_token_id}, guess=True))
+        evidence.append(Evidence("tokenizer's mask", {MASK_ID: target.mask_token_id}, guess=True))
     return [*evidence, Evidence("convention", values, guess=True)]
 
 

@@ -69,11 +69,14 @@ def _show_sources(rebuilt: Rebuilt) -> None:
     from rich.text import Text
 
     table = Table(Column("Field", no_wrap=True), Column("Value", overflow="fold"), "Source", box=None, pad_edge=False)
+    # A source's details, such as a repository's name, would wrap in every row. They go below, once.
     for name, field in sorted(rebuilt.fields.items(), key=lambda item: item[1].guess):
-        source = f"GUESS: {field.source}" if field.guess else field.source
+        kind = field.source.partition(":")[0]
+        source = f"GUESS: {kind}" if field.guess else kind
         table.add_row(Text(name), Text(field.shown()), Text(source), style="yellow" if field.guess else None)
-    console = Console(stderr=True, highlight=False, markup=False)
-    console.print(table)
+    console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
+    console.print(table, soft_wrap=False)
+    if detailed := sorted({field.source for field in rebuilt.fields.values() if ":" in field.source}):
+        console.print("", *detailed, sep="\n")
     example = next((name for name, field in reversed(rebuilt.fields.items()) if field.guess), "block_size")
-    console.print(f"\nOverride a field with --set FIELD=JSON, or in the inventory. For {example}:")
-    console.print(f"  {how_to_set(example)}", soft_wrap=True)
+    console.print(f"\nAny field can be overridden, in the inventory or here. For example:\n  {how_to_set(example)}")

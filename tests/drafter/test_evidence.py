@@ -172,6 +172,15 @@ def test_the_config_goes_to_stdout_and_the_table_to_stderr(drafter, target):
     assert (rows["head_dim"], rows["block_size"]) == ("8 tensor shapes", "16 GUESS: convention")
 
 
+def test_the_table_fits_a_narrow_terminal(tmp_path, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    drafter = write_sparse(tmp_path / "d/dflash-q36-27b.safetensors", SHAPES_27B)
+    said = cli("config", drafter, "--target", write_target(tmp_path / "Qwen3.6-27B", **QWEN_27B))
+    lines = [" ".join(line.split()) for line in said.err.splitlines()]
+    assert "sliding_window 2048 GUESS: known checkpoint" in lines
+    assert "known checkpoint: z-lab/Qwen3.6-27B-DFlash, by name" in lines
+
+
 @given(
     geometry=st.fixed_dictionaries(
         {

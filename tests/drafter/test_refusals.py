@@ -106,6 +106,7 @@ def test_a_drafter_for_another_target(config, drafter, tmp_path):
         ('dflash_config.mask_token_id="4"', "must be a token id"),
         ("rope_theta=NaN", "a positive number"),
         ("hidden_size=32.0", "the tensors say 32"),
+        ('hidden_act="SiLU "', "must be a name in lower case"),
         ("dtype=5", "must be a name"),
         ("rope_parameters=3", "a dict with a rope_type"),
         ("rope_scaling.factor=8", "a dict with a rope_type"),

@@ -1,12 +1,17 @@
 """Overrides and published configs mean to us what they mean to vLLM."""
 
+import contextlib
 import json
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.checks import CHECKED_FIELDS
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Clues
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.spelling import merged, nested
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.drafter_config import known_drafters
 from tests.drafter.test_evidence import FULL, HEADLINE_SHA256, PUBLISHED, QWEN_27B, SHAPES_27B, SLIDING, facts
 from tests.support.cli import cli
@@ -114,7 +119,7 @@ def test_causality_is_shown_as_a_guess_where_a_layer_slides():
 
 
 @pytest.mark.parametrize(
-    ("given", "theta", "scaling"),
+    ("rope", "theta", "scaling"),
     [
         ({"rope_scaling": {**YARN, "rope_theta": 9}}, 9, YARN),
         ({"rope_scaling": YARN, "rope_parameters": {"rope_type": "default"}}, 500, YARN),
@@ -122,8 +127,8 @@ def test_causality_is_shown_as_a_guess_where_a_layer_slides():
         ({"rope_scaling": {"type": "default"}, "rope_parameters": None}, 500, None),
     ],
 )
-def test_rope_settings_rank_as_in_transformers(given, theta, scaling):
-    config = rebuilt(shipped=published(**given)).config
+def test_rope_settings_rank_as_in_transformers(rope, theta, scaling):
+    config = rebuilt(shipped=published(**rope)).config
     assert (config["rope_theta"], config["rope_scaling"]) == (theta, scaling)
 
 
@@ -170,3 +175,26 @@ def test_a_small_vocabulary_needs_its_map():
 def test_what_the_target_does_not_state_is_still_written_and_guessed():
     result = rebuilt(target={name: TARGET[name] for name in ("hidden_size", "num_hidden_layers", "vocab_size")})
     assert {"rope_theta", "rms_norm_eps", "max_position_embeddings"} <= set(result.guessed)
+
+
+KEYS = st.sampled_from(
+    [
+        *(*CHECKED_FIELDS, *TARGET, *SPECULATORS_CONFIG, "rope_parameters", "rope_type", "text_config"),
+        *("architectures", "max_window_layers", "mask_token_id", "dflash_config.swa_window_size", "draft_vocab_size"),
+    ]
+)
+VALUES = st.recursive(
+    st.sampled_from([None, True, False, 0, -1, 1, 64, 0.5, "", "yarn", SLIDING]),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=2),
+    max_leaves=4,
+)
+
+
+@settings(max_examples=400)
+@given(where=st.sampled_from(["overrides", "shipped", "hub", "sibling", "target"]), name=KEYS, value=VALUES)
+def test_any_value_in_any_config_is_used_or_refused_cleanly(where, name, value):
+    base = {"overrides": {}, "target": TARGET}.get(where, PUBLISHED)
+    with contextlib.suppress(DeployError):
+        result = rebuilt(**{where: merged(base, nested({name: value}))})
+        assert len(attention(result.config)) == 2
+        assert all(field.shown() for field in result.fields.values())
