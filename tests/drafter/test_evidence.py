@@ -73,6 +73,14 @@ def test_the_two_27b_drafters_are_told_apart_as_a_guess(config, tmp_path, file, 
     assert {"sliding_window", "mask_token_id", "target_layer_ids"} <= set(report["guessed"])
 
 
+@pytest.mark.parametrize(("name", "rope_type"), [("Qwen3.5-35B-A3B-DFlash", None), ("Qwen3.6-35B-A3B-DFlash", "yarn")])
+def test_the_first_35b_drafters_are_told_apart_by_name(name, rope_type):
+    shapes = drafter_shapes(hidden=2048, mlp=6144, layers=8, heads=32, kv_heads=4, head=128, taps=5)
+    target = facts({**QWEN_27B["text_config"], "hidden_size": 2048, "num_hidden_layers": 40})
+    sources = Sources(table=known_drafters(), clues=Clues(f"/{name}/model.safetensors", None, 1, str))
+    assert (rebuild(listing(shapes), target, sources).config["rope_scaling"] or {}).get("rope_type") == rope_type
+
+
 def test_only_a_checksum_makes_the_table_certain():
     def guessed(size, checksum):
         sources = Sources(table=known_drafters(), clues=Clues("/x.safetensors", None, size, checksum))

@@ -353,6 +353,30 @@
 
 - repo: z-lab/Qwen3.6-35B-A3B-DFlash
   names: [qwen3.6-35b]
+  shapes: {layout: dflash, sizes: [2048, 6144, 8, 32, 4, 128, 10240]}
+  target: {repo: Qwen/Qwen3.6-35B-A3B, layers: 40, vocabulary: 248320}
+  config:
+    block_size: 16
+    rope_theta: 10000000
+    rope_scaling:
+      beta_fast: 32.0
+      beta_slow: 1.0
+      factor: 64.0
+      original_max_position_embeddings: 4096
+      rope_type: yarn
+    rms_norm_eps: 1.0e-06
+    hidden_act: silu
+    max_position_embeddings: 262144
+    sliding_window: null
+    dflash_config:
+      mask_token_id: 248070
+      target_layer_ids: [1, 10, 19, 28, 37]
+  basis: the next entry, which was converted from these weights
+  sources:
+    - https://github.com/vllm-project/speculators/issues/761
+
+- repo: z-lab/Qwen3.6-35B-A3B-DFlash
+  names: [qwen3.6-35b]
   shapes: {layout: speculators, sizes: [2048, 6144, 8, 32, 4, 128, 10240], drafted: 248320}
   target: {repo: Qwen/Qwen3.6-35B-A3B, layers: 40, vocabulary: 248320}
   config:
