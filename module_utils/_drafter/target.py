@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 
 from .._core.errors import DeployError
 from .._core.files import Json
 from .geometry import Geometry
+from .spelling import is_drafter_config
 
-_NESTED = ("text_config", "llm_config", "language_config")
+# Outermost first: an omni model keeps its text_config inside its thinker_config.
+_NESTED = ("thinker_config", "text_config", "llm_config", "language_config")
+# Gemma 3's published configs leave out whatever equals Transformers' defaults.
+_DEFAULTS = {"gemma3_text": {"vocab_size": 262208, "max_position_embeddings": 131072}}
 _REQUIRED = ("hidden_size", "num_hidden_layers", "vocab_size")
 
 
@@ -22,13 +27,19 @@ class TargetModel:
     @classmethod
     def from_facts(cls, facts: Json) -> TargetModel:
         config = dict(facts["config"])
-        if "dflash_config" in config or "speculators_config" in config:
+        if is_drafter_config(config) or "speculators_config" in config:
             raise DeployError(f"The target {facts['name']} is itself a drafter. Name the model that it drafts for.")
         for key in _NESTED:
-            config.update(config[key] if isinstance(config.get(key), dict) else {})
+            if isinstance(inner := config.get(key), dict):
+                config.update({name: value for name, value in inner.items() if value is not None})
+        config = {**_DEFAULTS.get(str(config.get("model_type")), {}), **config}
         for key in _REQUIRED:
             if type(config.get(key)) is not int or config[key] < 1:
-                raise DeployError(f"The config.json of {facts['name']} gives no {key}. Name a language model.")
+                found = f"gives {key} as {json.dumps(config[key])}" if key in config else f"gives no {key}"
+                raise DeployError(
+                    f"The config.json of {facts['name']} {found}, where a whole number is needed. "
+                    "Name a language model's folder, with its config as published."
+                )
         return cls(facts["name"], config, facts["mask_token_id"])
 
     @property
@@ -51,16 +62,24 @@ class TargetModel:
         full = rope.get("full_attention")
         return {"rope_theta": self.config.get("rope_theta"), **(full if isinstance(full, dict) else rope)}
 
-    def layers_read_by(self, drafter: Geometry) -> int:
+    def layers_read_by(self, drafter: Geometry, stated_hidden_size: object) -> int:
         """Return how many of our layers the drafter reads. Refuse one that was made for another model."""
         count, remainder = divmod(drafter.context_width, self.hidden_size)
         hidden, vocabulary = drafter.fields["hidden_size"], drafter.fields.get("vocab_size", self.vocab_size)
         has_own_ends = drafter.own_embeddings and "draft_vocab_size" in drafter.fields
-        if remainder or (hidden != self.hidden_size and not has_own_ends):
+        # Such a drafter can be narrower than its target, but fc.weight's width divides by many a wrong size too.
+        may_differ = has_own_ends and stated_hidden_size == self.hidden_size
+        if remainder or (hidden != self.hidden_size and not may_differ):
             raise self.mismatch(f"its hidden size is {hidden}, and the target's is {self.hidden_size}")
         if vocabulary != self.vocab_size:
             raise self.mismatch(f"its vocabulary has {vocabulary} tokens, and the target's {self.vocab_size}")
-        if drafter.fields.get("draft_vocab_size", 0) > self.vocab_size:
+        drafted = drafter.fields.get("draft_vocab_size", self.vocab_size)
+        if drafted < self.vocab_size and not drafter.maps_tokens:
+            raise DeployError(
+                f"The drafter drafts from {drafted} tokens and lacks d2t, which maps them onto the {self.vocab_size} "
+                f"of {self.name}. vLLM would load it in silence. Get the complete weights, and check the target."
+            )
+        if drafted > self.vocab_size:
             raise self.mismatch(f"it drafts from more tokens than the target's vocabulary of {self.vocab_size}")
         if count > self.layers:
             raise self.mismatch(f"it reads {count} layers, and the target has only {self.layers}")

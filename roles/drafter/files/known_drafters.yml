@@ -240,6 +240,7 @@
   sha256: 1eb221d36abb13a5f1b972f8d031a9723fad8cbb7d275abe548b60e77577eb42
   size: 1268859081
   config:
+    is_causal: null
     block_size: 16
     rope_theta: 10000000
     rope_scaling: null
@@ -304,6 +305,7 @@
     rms_norm_eps: 1.0e-06
     hidden_act: silu
     max_position_embeddings: 262144
+    is_causal: null
     sliding_window: 2048
     layer_types:
       - sliding_attention
@@ -348,6 +350,30 @@
   basis: the published config
   sources:
     - https://huggingface.co/incoai/Qwen3.6-35B-A3B-DFlash2
+
+- repo: z-lab/Qwen3.6-35B-A3B-DFlash
+  names: [qwen3.6-35b]
+  shapes: {layout: dflash, sizes: [2048, 6144, 8, 32, 4, 128, 10240]}
+  target: {repo: Qwen/Qwen3.6-35B-A3B, layers: 40, vocabulary: 248320}
+  config:
+    block_size: 16
+    rope_theta: 10000000
+    rope_scaling:
+      beta_fast: 32.0
+      beta_slow: 1.0
+      factor: 64.0
+      original_max_position_embeddings: 4096
+      rope_type: yarn
+    rms_norm_eps: 1.0e-06
+    hidden_act: silu
+    max_position_embeddings: 262144
+    sliding_window: null
+    dflash_config:
+      mask_token_id: 248070
+      target_layer_ids: [1, 10, 19, 28, 37]
+  basis: the next entry, which was converted from these weights
+  sources:
+    - https://github.com/vllm-project/speculators/issues/761
 
 - repo: z-lab/Qwen3.6-35B-A3B-DFlash
   names: [qwen3.6-35b]
