@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import os
 import re
+import shlex
 import shutil
+from collections.abc import Mapping
 from pathlib import Path
 
 from .._core.errors import DeployError
@@ -15,6 +17,7 @@ from .._releases.release import Launch
 
 # Importing PyTorch from a cold network disk can take minutes.
 _IMPORT_TIMEOUT = 600
+_LONGEST_SCRIPT = 8192
 
 
 def find_command(command: str) -> Path:
@@ -31,6 +34,25 @@ def interpreter_of(command: Path) -> str | None:
     """Return the Python of the environment that holds this vllm, where it lies in one."""
     python = command.resolve().with_name("python")
     return str(python) if python.exists() else None
+
+
+def interpreter_named_by(command: Path, env: Mapping[str, str]) -> str | None:
+    """Return the Python that runs vLLM's own entry script. Any other file may do anything, and gives None."""
+    try:
+        with command.open(errors="replace") as file:
+            script = file.read(_LONGEST_SCRIPT)
+        # A path that is long or has a space cannot follow #!, so installers go through sh.
+        launcher = re.match(r"#!(?:/bin/sh\n'''exec' )?(.+)", script)
+        words = shlex.split(launcher[1]) if launcher else []
+    except (OSError, ValueError):
+        return None
+    if not words or "\nfrom vllm.entrypoints.cli.main import main\n" not in script:
+        return None
+    python = words[1] if words[0] == "/usr/bin/env" and words[1:] else words[0]
+    # A relocatable environment's script looks beside itself.
+    if python.startswith("$(dirname"):
+        return interpreter_of(command)
+    return shutil.which(python, path=env.get("PATH")) if Path(python).name.startswith("python") else None
 
 
 def version_of(launch: Launch, memo: Memo) -> str | None:

@@ -1,0 +1,96 @@
+"""Having the staged vLLM parse the final arguments and load both configs, with the GPUs hidden from it."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import json
+import os
+import re
+from dataclasses import asdict
+from pathlib import Path
+
+from .._core.errors import DeployError, did_you_mean
+from .._core.files import Json, stamp
+from .._core.findings import Findings
+from .._core.memo import Memo, sha256_of
+from .._core.secrets import redact, secret_values
+from .._host.commands import CommandError, run
+from .._releases.release import Launch
+from . import rehearsal_script
+from .existing import interpreter_named_by
+
+# vLLM imports PyTorch once itself and once more for each model, perhaps from a cold network disk.
+_TIMEOUT = 900
+_LONGEST_QUOTE = 1500
+
+
+class _Inconclusive(Exception):
+    """The rehearsal could not run to its end, which says nothing about the server."""
+
+
+def rehearse(launch: Launch, memo: Memo, findings: Findings) -> None:
+    if not os.path.exists(launch.program):
+        findings.postponed.append("vLLM's own check of its arguments and both configs, once it is installed")
+        return
+    configs = [Path(launch.cwd, folder, "config.json") for folder in _model_folders(launch.argv)]
+    # In check mode the drafter's config may not be written yet.
+    load_configs = not memo.read_only or all(os.path.isfile(config) for config in configs)
+    script = inspect.getsource(rehearsal_script)
+    contents = [sha256_of(config) if os.access(config, os.R_OK) else None for config in configs]
+    question = ["rehearsal", script, asdict(launch), stamp(Path(launch.program)), contents]
+    try:
+        memo.recall(question, lambda: _perform(launch, script, load_configs, memo.read_only))
+    except DeployError as error:
+        findings.problems.append(str(error))
+    except _Inconclusive as reason:
+        findings.warnings.append(
+            "vLLM's arguments and configs could not be rehearsed, so a mistake in them would show only in the "
+            f"cutover, which would then restore the old server. {_quote(str(reason), launch)}"
+        )
+    else:
+        if not load_configs:
+            findings.postponed.append("vLLM's own check of both configs, once they are on the host")
+
+
+def _model_folders(argv: list[str]) -> list[str]:
+    folders = argv[2:3]
+    with contextlib.suppress(ValueError, LookupError, TypeError):
+        folders.append(str(json.loads(argv[argv.index("--speculative-config") + 1])["model"]))
+    return folders
+
+
+def _perform(launch: Launch, script: str, load_configs: bool, read_only: bool) -> bool:
+    python = interpreter_named_by(Path(launch.program), launch.env)
+    if python is None:
+        raise _Inconclusive(f"{launch.program} is not the script that pip installs for vLLM; a wrapper, perhaps.")
+    request = {"words": launch.argv[1:], "cwd": launch.cwd, "load_configs": load_configs, "read_only": read_only}
+    # Even an idle CUDA context takes memory that the old server may need.
+    env = {**launch.env, "CUDA_VISIBLE_DEVICES": "", **({"PYTHONDONTWRITEBYTECODE": "1"} if read_only else {})}
+    try:
+        said = run([python, "-c", script, json.dumps(request)], env=env, account=launch.account, timeout=_TIMEOUT)
+        verdict: Json = json.loads(said.rpartition(rehearsal_script.MARK)[2].partition("\n")[0])
+    except CommandError as error:
+        raise _Inconclusive(re.sub(r"^`.*?`", python, str(error))) from error
+    except ValueError as error:
+        raise _Inconclusive(f"{python} ended without a verdict.") from error
+    if "refused" in verdict:
+        raise DeployError(
+            f"vLLM would not start. It says: {_quote(verdict['refused'], launch).rstrip('.')}.{_suggestion(verdict)} "
+            "Set options in dflash_vllm_args, where null removes one, and the drafter's config in "
+            "dflash_drafter_config."
+        )
+    if "doubt" in verdict:
+        raise _Inconclusive(f"With the GPUs hidden, {python} stopped at {verdict['doubt']}")
+    return True
+
+
+def _suggestion(verdict: Json) -> str:
+    unknown = re.match(r"unrecognized arguments: (--[\w-]+)", verdict["refused"])
+    return did_you_mean(unknown[1], verdict.get("options", ()), cutoff=0.8) if unknown else ""
+
+
+def _quote(text: str, launch: Launch) -> str:
+    flags = {name: value for name, value in zip(launch.argv, launch.argv[1:]) if name.startswith("--")}
+    line = " ".join(redact(text, secret_values({**launch.env, **flags})).split())
+    return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]} [...]"
