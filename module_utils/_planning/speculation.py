@@ -19,6 +19,7 @@ _AMPLE_BUDGET = 8192
 
 def check_version(draft: Draft) -> None:
     needs = [
+        (draft.drafter.config.get("dflash_config", {}).get("sample_from_anchor"), (0, 33), "sample_from_anchor"),
         (draft.drafter.is_dflash2, (0, 28), "a DFlash2 drafter"),
         (draft.drafter.mixes_windows, (0, 26), "a drafter that mixes sliding and full attention"),
         (draft.drafter.window, (0, 25), "a drafter with a sliding window"),

@@ -21,7 +21,9 @@ from .._releases.instance import Instance
 from .._releases.release import Release, describe
 from .._releases.reserve import check_space
 from .._releases.survey import Survey, survey
+from .._runtime.driver import check_driver
 from .._runtime.existing import version_of
+from .._runtime.rehearsal import rehearse
 from .._services.choose import service_for
 from .._services.supervised import supervisor_library
 from .draft import Staged
@@ -51,7 +53,7 @@ def stage_release(settings: Settings, secret: SecretSettings, staged: Staged, to
     plan, findings = plan_release(found, staged, placement, settings, secret), Findings()
     if not check_mode:
         _make_home(placement)
-    if os.path.exists(staged.vllm_command) and os.path.isdir(placement.home):
+    if os.path.exists(staged.vllm_command):
         # The options depend on vLLM's version, and asking for that takes the planned environment.
         with findings.noting_problems():
             staged = replace(staged, vllm_version=version_of(plan.release.launch, instance.layout.memo(check_mode)))
@@ -78,9 +80,10 @@ def _check_on_host(
         check_space(instance)
     with findings.noting_problems():
         _check_access(release, staged)
-    configs = [os.path.join(folder, "config.json") for folder in (staged.target, staged.drafter)]
-    if not all(map(os.path.exists, [staged.vllm_command, *configs])):
-        findings.postponed.append("vLLM's own reading of these arguments and of both configs")
+    if release == found.old and release.endpoint.healthy():
+        return
+    check_driver(staged.vllm_command, staged.vllm_version, found.gpus, findings, release.launch.env)
+    rehearse(release.launch, instance.layout.memo(check_mode), findings)
     if check_mode:
         findings.postponed.append("the drafter's values, and what the old server can do")
 

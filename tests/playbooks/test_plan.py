@@ -40,7 +40,7 @@ def test_qwen_27b_under_sglang_on_three_kinds_of_host(controller, add_host, tmp_
         "running SGLang (by hand)",
         "drafter 3300 MiB to be copied",
         "MiB on the host",
-        "also checks vLLM's own",
+        "A real run also checks the drafter's values",
     ):
         assert phrase in one
     assert all(host.server() == server and not host.root.exists() for host, server in servers.items())

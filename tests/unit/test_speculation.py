@@ -10,6 +10,7 @@ from tests.support.plans import DRAFTER, cards, options_of, plan
     [
         ({"layer_types": ["full_attention"]}, "0.20.0", "0.19.1"),
         ({"layer_types": ["sliding_attention"]}, "0.25.0", "0.24.0"),
+        ({"dflash_config": {"sample_from_anchor": True}}, "0.33.0", "0.32.0"),
         ({}, "0.26.0", "0.25.1"),
         ({"architectures": ["DFlash2DraftModel"]}, "0.28.0rc1", "0.27.0"),
     ],
