@@ -47,7 +47,7 @@ def serve(runtime, drafter, tmp_path):
             dflash_drafter_config={"dflash_config": {"mask_token_id": assets.MASK_TOKEN_ID}},
             dflash_device="cpu",
             dflash_vllm_command=runtime.command,
-            dflash_probe_prompts=assets.PROMPTS[:3],
+            dflash_probe_prompts=assets.PROMPTS[:4],
             dflash_probe_max_tokens=assets.MAX_TOKENS,
             dflash_start_timeout=START_TIMEOUT,
         )
@@ -58,7 +58,7 @@ def serve(runtime, drafter, tmp_path):
 
 def there_and_back(host, controller, old_engine):
     run = controller.deploy().succeeded()
-    print(run.row("h1"))
+    print(run.output[run.output.rindex("\nHOST ") :])
     assert float(run.row("h1")["acceptance"]) > 2
     assert (host.engine(), host.user(), host.is_enabled("old")) == ("vllm", "llm", False)
     # Acceptance does not show taps that are off by one. The log prints each tap plus one.
