@@ -18,4 +18,10 @@ class ActionModule(Action):
             self._display.warning("dflash_weights_from_peers has no effect yet: the controller sends the weights.")
         tags = variables["ansible_run_tags"]
         stops_after = "cutover" if "all" in tags else "stage" if "stage" in tags else "weights"
-        return {"settings": {**settings, "operation": operation, "stops_after": stops_after, "run": asdict(this_run())}}
+        names = [settings["balancer_backend"]] if settings["balancer_backend"] else self._names()
+        context = {"operation": operation, "stops_after": stops_after, "run": asdict(this_run()), "host_names": names}
+        return {"settings": {**settings, **context}}
+
+    def _names(self) -> list[str]:
+        names = map(self.value_of, ("inventory_hostname", "inventory_hostname_short", "ansible_host"))
+        return list(dict.fromkeys(str(name) for name in names if name))

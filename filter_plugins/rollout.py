@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.summary import halted_by
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.rollout import batch
 
 
 class FilterModule:
     def filters(self) -> dict[str, object]:
-        return {"halted_by": halted_by}
+        return {"batch": batch}

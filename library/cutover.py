@@ -21,6 +21,10 @@ options:
     description: The release's id.
     type: str
     required: true
+  batch:
+    description: The names of the hosts that switch together with this one, which its balancers cannot rely on.
+    type: list
+    elements: str
   caller:
     description: Who is asking, and an id that makes a repeated call report on the first. The action plugin supplies it.
     type: dict
@@ -39,6 +43,9 @@ result:
   type: str
 replaced:
   description: What served before.
+  type: str
+replaced_id:
+  description: The C(dflash_rollback_to) that goes back to it.
   type: str
 serving:
   description: What serves now.

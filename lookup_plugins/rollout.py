@@ -19,7 +19,8 @@ options:
     description:
       - C(hosts) gives the group's name, and fails if the inventory and C(--limit) leave it empty.
       - C(serial) gives the checked C(dflash_serial) of the first chosen host.
-    choices: [hosts, serial]
+      - C(undo_serial) gives the same with C(dflash_rollback_on_halt), and else one batch, in which nothing happens.
+    choices: [hosts, serial, undo_serial]
     required: true
 """
 
@@ -41,9 +42,10 @@ class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Json, **options: Any) -> list[object]:
         limited = set(variables.get("ansible_play_hosts_all", []))
         chosen = [host for host in variables.get("groups", {}).get(_GROUP, []) if host in limited]
-        if terms == ["serial"]:
+        if terms != ["hosts"]:
             settings = (variables.get("hostvars", {}).get(host, {}).get("__dflash") for host in chosen)
-            return [next((each["serial"] for each in settings if each), [1])]
+            first = next(filter(None, settings), None)
+            return [first["serial"] if first and (terms == ["serial"] or first["rollback_on_halt"]) else [0]]
         only_reading = any(context.CLIARGS.get(flag) for flag in ("syntax", "listtasks", "listtags"))
         if not chosen and not only_reading:
             raise AnsibleError(

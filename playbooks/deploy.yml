@@ -43,15 +43,28 @@
   ignore_unreachable: true
   tasks:
     - name: Switch this batch
-      when:
-        - __dflash_release is defined
-        - hostvars | dflash.deploy.halted_by(ansible_play_hosts_all, ansible_play_batch) == []
       block:
         - name: Cutover
           ansible.builtin.import_role:
             name: dflash.deploy.cutover
       rescue:
         # A batch that failed outright would end the run before the summary, which fails these hosts.
+        - name: Leave the failure to the summary
+          ansible.builtin.meta: noop
+
+- name: If the rollout halted, undo it where that is asked for
+  hosts: gpu_hosts
+  gather_facts: false
+  serial: "{{ lookup('dflash.deploy.rollout', 'undo_serial') }}"
+  ignore_unreachable: true
+  tasks:
+    - name: Switch this batch back
+      block:
+        - name: Undo
+          ansible.builtin.import_role:
+            name: dflash.deploy.cutover
+            tasks_from: undo
+      rescue:
         - name: Leave the failure to the summary
           ansible.builtin.meta: noop
 

@@ -9,7 +9,7 @@ import time
 
 from .._core.errors import DeployError
 from .._host.processes import Process, boot_id
-from .._releases.cutover import find_process, resume
+from .._releases.cutover import find_process, resume, return_to_service
 from .._releases.guard import Guard
 from .._releases.history import GUARD, in_words
 from .._releases.instance import Instance
@@ -21,7 +21,7 @@ _LONGEST_RETRY = 600
 
 
 def watch(instance: Instance) -> None:
-    """Return when no cutover is pending. An old server that will not start is tried again, ever more rarely."""
+    """Return when no cutover is pending and the host is in service. What fails is tried again, ever more rarely."""
     instance.state()
     Guard(instance).announce()
     pause = _FIRST_RETRY
@@ -64,10 +64,11 @@ def _take_over(instance: Instance) -> bool:
     """Say whether the guard's work is done."""
     pending = instance.state().pending
     if pending is None:
+        return_to_service(instance)
         Guard(instance).release()
         return True
     os.environ["PATH"] = pending.path
     resume(instance, GUARD)
     with contextlib.suppress(OSError, IndexError):
         print(in_words(instance.history.entries()[-1]), flush=True)
-    return instance.state().pending is None
+    return instance.state().pending is None and not instance.absence.exists()

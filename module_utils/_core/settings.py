@@ -53,9 +53,15 @@ class Settings:
     drain_timeout: int
     keep_releases: int
     rollback_to: str
-    # These two are not variables. The first is the last step that the tags allow: "weights", "stage" or "cutover".
+    balancers: list[str]
+    balancer_backend: str | None
+    balancer_hooks: dict[str, list[str]]
+    take_out_last: bool
+    # The rest are not variables. This is the last step that the tags allow: "weights", "stage" or "cutover".
     stops_after: str
     run: Run
+    # By which a balancer may know this host.
+    host_names: list[str]
 
     @classmethod
     def from_dict(cls, values: Json) -> Settings:

@@ -18,6 +18,7 @@ from .._host.accounts import Account
 from .._host.gpus import system_memory
 from .._host.ports import check_address
 from .._releases.instance import Instance
+from .._releases.operations import rotation_of
 from .._releases.release import Release, describe
 from .._releases.reserve import check_space
 from .._releases.survey import Survey, survey
@@ -61,6 +62,8 @@ def stage_release(settings: Settings, secret: SecretSettings, staged: Staged, to
     release = plan.release
     findings = Findings(findings.problems + plan.findings.problems, plan.findings.warnings)
     _check_on_host(instance, release, found, staged, findings, check_mode)
+    with findings.noting_problems():
+        rotation_of(instance, found.old, settings, batch=None)
     stale = {path: content for path, content in tools.files(instance.layout).items() if not holds(path, content)}
     changed = not findings.problems and (bool(stale) or not instance.has(release))
     if changed and not check_mode:

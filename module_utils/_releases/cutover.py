@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+from .._balancers.rotation import Rotation
 from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.secrets import redact
@@ -44,8 +45,16 @@ def _identity(process: Process | None) -> list[int] | None:
     return [process.pid, process.started] if process else None
 
 
-def cut_over(instance: Instance, order: Order) -> Json:
-    return _Cutover(instance, order, order.by).begin()
+def cut_over(instance: Instance, order: Order, rotation: Rotation) -> Json:
+    return _Cutover(instance, order, order.by).begin(rotation)
+
+
+def return_to_service(instance: Instance) -> None:
+    """Put the host back into the balancers that a cutover took it out of, if it has a server to offer."""
+    if instance.current() is None:
+        instance.absence.forget()
+    elif instance.absence.exists():
+        instance.absence.end()
 
 
 def resume(instance: Instance, by: str, cancel: bool = False) -> Json:
@@ -64,7 +73,7 @@ class _Cutover:
         self._guard = Guard(instance)
         self._healthy_at: float | None = None
 
-    def begin(self) -> Json:
+    def begin(self, rotation: Rotation) -> Json:
         if self._incoming:
             self._incoming.check_startable()
         set_space_aside(self._instance)
@@ -81,7 +90,7 @@ class _Cutover:
         )
         self._record()
         self._tell({"result": f"began, from {describe(self._old)} to {describe(self._new)}"})
-        return self._conclude(self._switch)
+        return self._conclude(lambda: self._switch(rotation))
 
     def resume(self, pending: Pending, cancel: bool) -> Json:
         self._pending = pending
@@ -98,11 +107,13 @@ class _Cutover:
             return self._conclude(self._verify)
         return self._end(self._undo(obstacle))
 
-    def _switch(self) -> Measured:
+    def _switch(self, rotation: Rotation) -> Measured:
         self._guard.start()
+        deadline = time.monotonic() + self._order.drain_timeout
+        self._instance.absence.begin(rotation, self._order.drain_timeout)
         if self._outgoing:
             holding = holding_of(self._outgoing)
-            grace = drain(self._outgoing, self._order.drain_timeout)
+            grace = drain(self._outgoing, deadline - time.monotonic())
             self._record(stopped_at=time.time())
             self._outgoing.stop(grace)
             holding.wait_until_released()
@@ -133,6 +144,8 @@ class _Cutover:
             return self._end(self._undo(cause))
         figures = {"outage_seconds": self._outage(), **asdict(measured)}
         report = {"result": _DONE[self._order.action], "replaced": describe(self._old), "serving": describe(self._new)}
+        if self._old != self._new:
+            report["replaced_id"] = self._old.id if self._old else "nothing"
         try:
             prune(self._instance, self._order.keep_releases)
         except (DeployError, OSError) as error:
@@ -200,8 +213,16 @@ class _Cutover:
         self._healthy_at = healthy_at
 
     def _end(self, report: Json) -> Json:
+        settled = self._instance.state().pending is None
+        try:
+            if settled:
+                return_to_service(self._instance)
+        except (DeployError, OSError) as error:
+            trying = " The guard keeps trying." if self._instance.absence.exists() else ""
+            problem = f"{report['serving']} answers, but is not back in service. {error}{trying}"
+            report = {**report, "failed": True, "msg": "\n".join(filter(None, (report.get("msg"), problem)))}
         self._tell(report)
-        if self._instance.state().pending is None:
+        if settled and not self._instance.absence.exists():
             # A guard that is left finds nothing pending, and releases itself.
             with contextlib.suppress(DeployError, OSError):
                 self._guard.release()

@@ -11,7 +11,7 @@ from .._core.settings import Settings
 from .._services.choose import service_for
 from .baseline import take_baseline
 from .claim import give_up_claim
-from .cutover import resume
+from .cutover import resume, return_to_service
 from .instance import Instance
 from .operations import Caller, earlier_call, locked, make_current, switch, unchanged, would_switch
 from .release import Release
@@ -51,6 +51,7 @@ def deploy(settings: Settings, release_id: str, caller: Caller, check_mode: bool
         old = survey(instance, settings).old
         if old and old.id == release_id and _serves(instance, old):
             instance.mark_deploy(finished=True)
+            return_to_service(instance)
             return _hold_to_gate(instance, old, Gate.of(settings))
         baseline = take_baseline(old, instance.release(release_id), settings)
         make_current(instance, old)

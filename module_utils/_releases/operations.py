@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import signal
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from .._agent.archive import install_agent
+from .._balancers.rotation import Rotation
 from .._core.files import Json
 from .._core.settings import Settings
 from .._services.choose import service_for
@@ -15,6 +16,7 @@ from .history import in_words
 from .instance import Instance
 from .release import Release, describe
 from .state import Baseline, Gate, Order
+from .warming import warm
 
 # Beyond the two starts that a cutover may wait for: draining, VRAM and the probes.
 _OTHER_STEPS = 1800
@@ -26,6 +28,8 @@ class Caller:
     attempt: str
     # It has made this same call before, and lost contact.
     returning: bool = False
+    # The names of the hosts that it switches at the same time.
+    batch: list[str] = field(default_factory=list)
 
 
 def locked(
@@ -70,6 +74,12 @@ def make_current(instance: Instance, found: Release | None) -> None:
         instance.save_state(replace(state, current=found.id if found else None))
 
 
+def rotation_of(instance: Instance, old: Release | None, settings: Settings, batch: list[str] | None) -> Rotation:
+    """A host that an earlier cutover left out of service is missing from a router's list, and rightly so."""
+    serves = old is not None and not instance.absence.exists()
+    return Rotation.find(settings, old.endpoint.port if old and serves else None, batch)
+
+
 def switch(
     instance: Instance,
     settings: Settings,
@@ -80,9 +90,12 @@ def switch(
     baseline: Baseline,
 ) -> Json:
     install_agent(instance.layout)
+    if target:
+        warm(instance.release(target))
+    rotation = rotation_of(instance, instance.current(), settings, caller.batch)
     limits = (settings.start_timeout, settings.confirm_timeout, settings.drain_timeout, settings.keep_releases)
-    report = cut_over(instance, Order(caller.attempt, caller.name, action, target, gate, baseline, *limits))
-    if not report.get("failed"):
+    report = cut_over(instance, Order(caller.attempt, caller.name, action, target, gate, baseline, *limits), rotation)
+    if instance.state().committed_attempt == caller.attempt:
         instance.mark_deploy(finished=True)
     return {"changed": True, **report}
 

@@ -7,7 +7,7 @@ import contextlib
 from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.settings import Settings
-from .cutover import resume
+from .cutover import resume, return_to_service
 from .instance import Instance
 from .operations import Caller, earlier_call, locked, make_current, switch, unchanged, would_switch
 from .release import Release, describe
@@ -27,6 +27,8 @@ def roll_back(settings: Settings, caller: Caller, check_mode: bool) -> Json:
             return report
         state, current = instance.state(), instance.current()
         if reason := _reason_to_stay(instance, settings.rollback_to):
+            if not check_mode:
+                return_to_service(instance)
             return unchanged(instance, reason)
         if current and not current.adopted and (by_hand := usurper(instance, current)):
             return _give_way(instance, current, by_hand, caller, check_mode)

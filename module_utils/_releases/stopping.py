@@ -28,7 +28,7 @@ def drain(service: Service, timeout: float) -> float:
     """
     release = service.release
     if f"--{vllm.SHUTDOWN_TIMEOUT}" in release.launch.argv and not release.adopted:
-        return timeout
+        return max(timeout, _TIME_TO_EXIT)
     deadline = time.monotonic() + timeout
     with contextlib.suppress(DeployError):
         wait_until(lambda: not open_requests(release.endpoint, release.engine), timeout)

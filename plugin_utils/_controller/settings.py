@@ -32,6 +32,10 @@ _READ_BY_ROLLBACK = (
     "start_timeout",
     "confirm_timeout",
     "drain_timeout",
+    "balancers",
+    "balancer_backend",
+    "balancer_hooks",
+    "take_out_last",
 )
 
 
@@ -39,6 +43,14 @@ def _matching(pattern: str) -> Callable[[Any], object]:
     return lambda value: re.fullmatch(pattern, str(value))
 
 
+def _are_hooks(hooks: Json) -> bool:
+    are_words = (
+        isinstance(argv, list) and argv and all(isinstance(word, str) for word in argv) for argv in hooks.values()
+    )
+    return set(hooks) in (set(), {"take_out", "put_back"}) and all(are_words)
+
+
+_BALANCER = _matching(r"haproxy://([^/@\s]+:\d{1,5}|/.+)|https?://[^/@\s]+(/\S*)?")
 _LOSABLE = ("model_names", *ABILITIES)
 _BATCH = _matching(r"[1-9]\d*%?|0")
 _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
@@ -64,6 +76,12 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "drain_timeout": (lambda seconds: 0 <= seconds <= LONGEST_DRAIN, f"from 0 to {LONGEST_DRAIN} seconds"),
     "keep_releases": (lambda count: count >= 2, "at least 2"),
     "serial": (lambda sizes: sizes and all(map(_BATCH, sizes)), "batch sizes such as 2 or [1, 25%]"),
+    "max_failures": (_matching(r"\d+%?"), "a number of hosts, or a percentage such as 10%"),
+    "balancers": (
+        lambda urls: all(map(_BALANCER, urls)),
+        "a list of haproxy://HOST:PORT, haproxy:///SOCKET, or vllm-router's http://HOST:PORT",
+    ),
+    "balancer_hooks": (_are_hooks, "a dict of take_out and put_back, each a list of a program and its arguments"),
     "root": (_matching(r"[/~][^\0\n]*"), "an absolute path, or one that begins with ~"),
     "instance": (
         _matching(r"[a-z0-9][a-z0-9_-]{0,31}"),

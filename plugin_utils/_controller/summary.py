@@ -1,13 +1,12 @@
-"""The table that ends a run, and the rule that halts a rollout."""
+"""The table that ends a run."""
 
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from ...module_utils._core.files import Json
-
-HostVars = Mapping[str, Mapping[str, Json]]
+from .rollout import is_deferred, succeeded
 
 _COLUMNS = {
     "host": "HOST",
@@ -22,27 +21,11 @@ _SPEEDS = ("tokens_per_second_before", "tokens_per_second")
 _WIDTH = 80
 
 
-def _succeeded(result: Json | None) -> bool:
-    return result is not None and not result.get("failed") and not result.get("unreachable")
-
-
-def _deferred(variables: Mapping[str, Json]) -> bool:
-    """In check mode, a plan ends at a model that is yet to be downloaded."""
-    return any(variables.get(name, {}).get("deferred") for name in ("__dflash_drafter", "__dflash_target"))
-
-
-def halted_by(hostvars: HostVars, chosen: Sequence[str], batch: Sequence[str]) -> list[str]:
-    """Return the hosts that keep this batch from switching: any not staged, and earlier ones that failed."""
-    planned = [host for host in chosen if not _deferred(hostvars[host])]
-    earlier = [host for host in chosen[: min(map(chosen.index, batch))] if host in planned]
-    unstaged = [host for host in planned if not _succeeded(hostvars[host].get("__dflash_release"))]
-    return unstaged or [host for host in earlier if not _succeeded(hostvars[host].get("__dflash_outcome"))]
-
-
 def host_row(variables: Mapping[str, Json]) -> Json:
     """Say how one host ended. `problem` is set unless it ended as asked."""
     settings = variables["__dflash"]
-    outcome = variables.get("__dflash_outcome")
+    undone = variables.get("__dflash_undone", {"skipped": True})
+    outcome = variables.get("__dflash_outcome") if undone.get("skipped") else undone
     config = variables.get("__dflash_config") or {}
     row: Json = {"guessed": config.get("guessed"), "problem": None}
     if outcome and outcome.get("unreachable"):
@@ -53,19 +36,21 @@ def host_row(variables: Mapping[str, Json]) -> Json:
         row.update({"result": "FAILED", **{name: outcome[name] for name in shown if name in outcome}})
         if outcome.get("failed"):
             row["problem"] = " ".join(str(outcome.get("msg")).splitlines()[:2])
+        elif outcome is undone:
+            row["problem"] = "It was switched, and then rolled back because the rollout halted."
         elif settings["device"] == "cpu" and settings["operation"] == "deploy":
             row["gpu_checks"] = "skipped, because dflash_device is cpu"
         elif outcome.get("result") == "deployed" and outcome.get("vram_mib") is None:
             row["gpu_checks"] = "skipped, because nvidia-smi gives no figure for these GPUs"
         return row
-    if _deferred(variables):
+    if is_deferred(variables):
         return {
             **row,
             "result": "not planned",
             "note": "A model must be downloaded first: use --tags weights.",
         }
     last_step = "__dflash_target" if settings["stops_after"] == "weights" else "__dflash_release"
-    if not _succeeded(variables.get(last_step)):
+    if not succeeded(variables.get(last_step)):
         return {
             **row,
             "result": "FAILED",

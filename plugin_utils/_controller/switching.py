@@ -21,6 +21,8 @@ class Switching(Action):
         # A host that is dead from the start is reported at once.
         self._reach()
         caller = {"name": arguments["settings"]["run"]["name"], "attempt": uuid.uuid4().hex}
+        arguments = dict(arguments)
+        caller["batch"] = arguments.pop("batch", [])
         result: Json = {}
         for call in range(_MOST_CALLS):
             try:

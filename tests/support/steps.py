@@ -31,8 +31,11 @@ def settings_from(**values):
     """Take variables without their prefix, and return the plain settings and the secret ones."""
     variables = {f"dflash_{name}": value for name, value in {"drafter": "unused", **values}.items()}
     checked = read_settings(variables, variables.get, "deploy")
+    names = [checked["balancer_backend"] or "127.0.0.1"]
     secret = SecretSettings(**read_secret_settings(variables.get))
-    return Settings.from_dict({**checked, "stops_after": "cutover", "run": asdict(this_run())}), secret
+    return Settings.from_dict(
+        {**checked, "stops_after": "cutover", "run": asdict(this_run()), "host_names": names}
+    ), secret
 
 
 def caller():

@@ -46,6 +46,14 @@ dflash_replace: auto
 dflash_rollback_to: previous
 dflash_keep_releases: 5
 dflash_serial: ["1", "25%"]
+dflash_max_failures: "0"
+dflash_rollback_on_halt: false
 dflash_weights_from_peers: false
 dflash_instance: default
 dflash_root:
+
+# Load balancers
+dflash_balancers: []
+dflash_balancer_backend:
+dflash_balancer_hooks: {}
+dflash_take_out_last: false

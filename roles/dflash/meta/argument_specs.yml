@@ -133,6 +133,36 @@ argument_specs:
         type: list
         elements: str
         default: ["1", "25%"]
+      dflash_max_failures:
+        description: How many hosts may fail or be unreachable before the rollout halts, or a percentage of them.
+        type: str
+        default: "0"
+      dflash_rollback_on_halt:
+        description: When the rollout halts, roll back the hosts that this run has switched.
+        type: bool
+        default: false
+      dflash_balancers:
+        description: >-
+          The load balancers that the host leaves for its cutover, as the host reaches them: haproxy://HOST:PORT or
+          haproxy:///SOCKET for HAProxy's admin socket, and http://HOST:PORT for vllm-router.
+        type: list
+        elements: str
+        default: []
+      dflash_balancer_backend:
+        description: >-
+          The host in those balancers: HAProxy's SERVER or BACKEND/SERVER, or the router's worker URL. By default,
+          whichever has the server's port and the host's inventory name or ansible_host.
+        type: str
+      dflash_balancer_hooks:
+        description: >-
+          For any other balancer: take_out and put_back, each a program and its arguments. They run on the host, and
+          must be safe to repeat.
+        type: dict
+        default: {}
+      dflash_take_out_last:
+        description: Switch a host even if that leaves its balancer with no healthy backend.
+        type: bool
+        default: false
       dflash_weights_from_peers:
         description: Hosts may copy weights from one another. This has no effect yet.
         type: bool

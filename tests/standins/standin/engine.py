@@ -1,5 +1,9 @@
-"""The part of the OpenAI protocol that both engines share. One word is one token."""
+"""The part of the OpenAI protocol that both engines share. One word is one token.
 
+Answers come at once, except to the prompt "Take your time."
+"""
+
+import contextlib
 import itertools
 import json
 import threading
@@ -62,7 +66,10 @@ class Engine:
         chat = path == "/v1/chat/completions"
         prompt = " ".join(turn["content"] for turn in request["messages"]) if chat else request["prompt"]
         read, tokens = len(prompt.split()), request.get("max_tokens") or DEFAULT_MAX_TOKENS
-        crowd = self._stay_open("chat" if chat else "completion")
+        holds.wait_at(f"{self.owner}-{'chat' if chat else 'completion'}")
+        seconds = 1 if prompt == "Take your time." else 0.1 * (faults.active("slow") or faults.active("die-under-load"))
+        time.sleep(0 if request.get("stream") else seconds)
+        crowd = self.open_requests
         fatal = {"die-on-first-request": True, "die-on-long-prompt": read > 4096, "die-under-load": crowd >= 4}
         if any(applies and faults.active(fault) for fault, applies in fatal.items()):
             self.worker.kill()
@@ -76,7 +83,7 @@ class Engine:
             extras = self.extras(prompt, tokens, self._thinks(request))
         text = " ".join(itertools.islice(itertools.cycle(WORDS), tokens))
         if request.get("stream"):
-            return refusal(400, "No streaming.") if faults.active("no-streaming") else (200, _events(text))
+            return refusal(400, "No streaming.") if faults.active("no-streaming") else (200, _events(text, seconds))
         answer = {"message": self._message(request, text)} if chat else {"text": text}
         return 200, {
             "object": "chat.completion" if chat else "text_completion",
@@ -101,24 +108,23 @@ class Engine:
             message[self.reasoning_field] = "Let me think."
         return message
 
-    def _stay_open(self, kind):
-        """Return how many requests are open."""
+    @contextlib.contextmanager
+    def request_open(self):
         with self.lock:
             self.open_requests += 1
-        holds.wait_at(f"{self.owner}-{kind}")
-        time.sleep(0.1 * (faults.active("slow") or faults.active("die-under-load")))
-        # Counted for a moment more, so that the reply is out before the count falls.
-        threading.Timer(0.05, self._close).start()
-        return self.open_requests
-
-    def _close(self):
-        with self.lock:
-            self.open_requests -= 1
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.open_requests -= 1
 
 
-def _events(text):
-    chunks = [{"choices": [{"index": 0, "delta": {"content": f"{word} "}}]} for word in text.split()]
-    return "".join(f"data: {data}\n\n" for data in (*map(json.dumps, chunks), "[DONE]"))
+def _events(text, seconds):
+    words = text.split()
+    for word in words:
+        time.sleep(seconds / len(words))
+        yield f"data: {json.dumps({'choices': [{'index': 0, 'delta': {'content': f'{word} '}}]})}\n\n"
+    yield "data: [DONE]\n\n"
 
 
 def add_parser_flags(parser):

@@ -3,6 +3,8 @@
 import json
 import socket
 import socketserver
+import sys
+from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler
 
 
@@ -12,6 +14,11 @@ def listen(engine):
         allow_reuse_address = True
         daemon_threads = True
         request_queue_size = 128
+
+        def handle_error(self, request, client_address):
+            # A balancer's health check hangs up once it has the status.
+            if not isinstance(sys.exc_info()[1], ConnectionError):
+                super().handle_error(request, client_address)
 
     server = Server((engine.host, engine.port), Handler)
     server.engine = engine
@@ -24,12 +31,16 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        self._answer(lambda path: self.server.engine.post(path, json.loads(body)))
+        with self.server.engine.request_open():
+            self._answer(lambda path: self.server.engine.post(path, json.loads(body)))
 
     def _answer(self, route):
         path = self.path.partition("?")[0]
         allowed = self.server.engine.admits(path, self.headers.get("Authorization"))
         status, content = route(path) if allowed else (401, {"error": "Unauthorized"})
+        if isinstance(content, Iterator):
+            self._stream(content)
+            return
         is_text = isinstance(content, str)
         body = (content if is_text else json.dumps(content)).encode()
         self.send_response(status)
@@ -37,6 +48,13 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
+
+    def _stream(self, events):
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        for event in events:
+            self.wfile.write(event.encode())
 
     def log_request(self, code="-", size="-"):
         print(f'INFO:     {self.client_address[0]}:{self.client_address[1]} - "{self.requestline}" {code}')

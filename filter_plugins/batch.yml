@@ -1,0 +1,30 @@
+---
+DOCUMENTATION:
+  name: batch
+  short_description: Whether a rollout goes on, and who is in this batch
+  description:
+    - Ansible's own C(max_fail_percentage) does not halt later batches for a host that has become unreachable.
+  positional: _input, chosen, hosts
+  options:
+    _input:
+      description: C(hostvars).
+      type: dict
+      required: true
+    chosen:
+      description: Every host of the run.
+      type: list
+      required: true
+    hosts:
+      description: The hosts of this batch.
+      type: list
+      required: true
+
+EXAMPLES: |
+  batch: "{{ hostvars | dflash.deploy.batch(ansible_play_hosts_all, ansible_play_batch) }}"
+
+RETURN:
+  _value:
+    description: >-
+      C(halted), which is true once more hosts have failed than C(dflash_max_failures) allows, and C(names), by which
+      a load balancer may know the hosts of this batch.
+    type: dict

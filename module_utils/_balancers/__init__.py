@@ -1,0 +1,1 @@
+"""Taking a host out of its load balancers, and putting it back."""

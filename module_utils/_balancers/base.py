@@ -1,0 +1,47 @@
+"""What a cutover needs from a load balancer."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Collection
+from dataclasses import dataclass
+
+TIMEOUT = 15
+
+
+@dataclass(frozen=True)
+class Backend:
+    """One server as a balancer lists it."""
+
+    id: str
+    # The servers of one pool share its requests.
+    pool: str
+    names: tuple[str, ...]
+    port: int | None
+    healthy: bool
+    # Someone has set it aside, and it is not ours to put back.
+    parked: bool = False
+    open_requests: int = 0
+
+    def is_named(self, names: Collection[str]) -> bool:
+        return any(name in names for name in (self.id, *self.names))
+
+
+class Balancer(abc.ABC):
+    """Each call is safe to repeat, and raises DeployError where the balancer does not do as asked."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+
+    @abc.abstractmethod
+    def backends(self) -> list[Backend]: ...
+
+    @abc.abstractmethod
+    def take_out(self, backend_id: str) -> None:
+        """Send it no new requests, and leave its open ones alone."""
+
+    @abc.abstractmethod
+    def put_back(self, backend_id: str) -> None: ...
+
+    def check_rights(self) -> None:
+        self.backends()

@@ -1,0 +1,44 @@
+"""The makers' vllm-router, through its HTTP API."""
+
+from __future__ import annotations
+
+import http.client
+import json
+import urllib.request
+from urllib.parse import quote, urlsplit
+
+from .._core.errors import DeployError
+from .base import TIMEOUT, Backend, Balancer
+
+
+class Router(Balancer):
+    def backends(self) -> list[Backend]:
+        try:
+            return [_backend(each["url"], each["is_healthy"]) for each in json.loads(self._call("/workers"))["workers"]]
+        except (ValueError, LookupError, TypeError) as error:
+            raise DeployError(f"{self.url} does not answer as vllm-router does. Check dflash_balancers.") from error
+
+    def take_out(self, backend_id: str) -> None:
+        self._call(f"/remove_worker?url={quote(backend_id, safe='')}", "POST")
+
+    def put_back(self, backend_id: str) -> None:
+        if backend_id not in (each.id for each in self.backends()):
+            self._call(f"/add_worker?url={quote(backend_id, safe='')}", "POST")
+
+    def _call(self, path: str, method: str = "GET") -> bytes:
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        try:
+            with opener.open(
+                urllib.request.Request(self.url.rstrip("/") + path, method=method), None, TIMEOUT
+            ) as reply:
+                return bytes(reply.read())
+        except (OSError, http.client.HTTPException) as error:
+            raise DeployError(
+                f"{self.url} did not take {method} {path.partition('?')[0]} from this host ({error}). "
+                "Check dflash_balancers."
+            ) from error
+
+
+def _backend(url: str, healthy: bool) -> Backend:
+    address = urlsplit(url)
+    return Backend(url, pool="", names=(address.hostname or "",), port=address.port, healthy=healthy)
