@@ -3,7 +3,7 @@ from __future__ import annotations
 from ..module_utils._core.files import Json
 from ..module_utils._core.layout import Layout
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._drafter.folder import fill_folder
+from ..module_utils._drafter.folder import fill_folder, has_config
 
 DOCUMENTATION = """
 module: drafter_folder
@@ -24,6 +24,9 @@ options:
     description: The path of each file, by the name that its link gets.
     type: dict
     required: true
+  config:
+    description: What its C(config.json) should hold.
+    type: dict
 """
 
 EXAMPLES = """
@@ -38,15 +41,22 @@ RETURN = """
 path:
   description: The folder.
   type: str
+has_config:
+  description: Whether its C(config.json) holds that already.
+  type: bool
 """
 
-ARGUMENTS = {"id": {"type": "str", "required": True}, "files": {"type": "dict", "required": True}}
+ARGUMENTS = {
+    "id": {"type": "str", "required": True},
+    "files": {"type": "dict", "required": True},
+    "config": {"type": "dict"},
+}
 
 
 def link(module: Module) -> Json:
     folder = Layout.at(module.settings.root).drafters / module.params["id"]
     changed = fill_folder(folder, module.params["files"], module.check_mode)
-    return {"changed": changed, "path": str(folder)}
+    return {"changed": changed, "path": str(folder), "has_config": has_config(folder, module.params["config"])}
 
 
 if __name__ == "__main__":

@@ -62,6 +62,9 @@ vram:
 cautions:
   description: What will differ, or may fail.
   type: list
+outcome:
+  description: What M(dflash.deploy.cutover) would return, where that has nothing to do.
+  type: dict
 postponed:
   description: The checks that must wait for a real run.
   type: list

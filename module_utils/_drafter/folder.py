@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 
+from .._core.files import PUBLIC, Json
 from .._weights.header import read_header
 from .._weights.rename import copy_renamed
 from .._weights.store import link_files
@@ -23,3 +27,10 @@ def fill_folder(folder: Path, files: Mapping[str, str], check_mode: bool) -> boo
         copy_renamed(Path(files[name]), folder / name, plain_name)
     links = {name: path for name, path in files.items() if name not in prefixed}
     return link_files(folder, links, check_mode) or bool(to_copy)
+
+
+def has_config(folder: Path, config: Json) -> bool:
+    file = folder / "config.json"
+    with contextlib.suppress(OSError, ValueError):
+        return stat.S_IMODE(file.stat().st_mode) == PUBLIC and json.loads(file.read_bytes()) == config
+    return False

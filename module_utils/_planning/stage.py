@@ -17,6 +17,7 @@ from .._core.settings import SecretSettings, Settings
 from .._host.accounts import Account
 from .._host.gpus import system_memory
 from .._host.ports import check_address
+from .._releases.deploy import confirm_unchanged
 from .._releases.instance import Instance
 from .._releases.operations import rotation_of
 from .._releases.release import Release, describe
@@ -70,7 +71,9 @@ def stage_release(settings: Settings, secret: SecretSettings, staged: Staged, to
         for path, content in stale.items():
             write_atomically(path, content)
         instance.add(release)
-    return {"changed": changed, **_in_words(plan, found, staged, findings)}
+    is_done = release == found.old and not findings.problems
+    outcome = confirm_unchanged(instance, release, settings, check_mode) if is_done else None
+    return {"changed": changed, "outcome": outcome, **_in_words(plan, found, staged, findings)}
 
 
 def _check_on_host(

@@ -58,6 +58,20 @@ def deploy(settings: Settings, release_id: str, caller: Caller, check_mode: bool
         return switch(instance, settings, caller, "deploy", release_id, Gate.of(settings), baseline)
 
 
+def confirm_unchanged(instance: Instance, release: Release, settings: Settings, check_mode: bool) -> Json | None:
+    """End a deploy that has nothing to do, which spares it the cutover's round trip."""
+    state = instance.state()
+    settled = state.pending is None and not instance.absence.exists()
+    if settings.stops_after != "cutover" or not settled or state.gate_of(release.id) != Gate.of(settings):
+        return None
+    if state.current != release.id or not _serves(instance, release):
+        return None
+    if not check_mode:
+        give_up_claim(instance, settings.run)
+        instance.mark_deploy(finished=True)
+    return unchanged(instance)
+
+
 def _serves(instance: Instance, release: Release) -> bool:
     service = service_for(instance, release)
     return bool(service.main_process()) and service.starts_at_boot_as_recorded() and release.endpoint.healthy()

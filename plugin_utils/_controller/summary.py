@@ -24,14 +24,15 @@ _WIDTH = 80
 def host_row(variables: Mapping[str, Json]) -> Json:
     """Say how one host ended. `problem` is set unless it ended as asked."""
     settings = variables["__dflash"]
-    undone = variables.get("__dflash_undone", {"skipped": True})
-    outcome = variables.get("__dflash_outcome") if undone.get("skipped") else undone
+    undone = variables.get("__dflash_undone")
+    endings = (undone, variables.get("__dflash_outcome"), variables.get("__dflash_release", {}).get("outcome"))
+    outcome = next((each for each in endings if each and not each.get("skipped")), None)
     config = variables.get("__dflash_config") or {}
     row: Json = {"guessed": config.get("guessed"), "problem": None}
     if outcome and outcome.get("unreachable"):
         problem = "Contact was lost, so what serves there is unknown. Run again once it can be reached."
         return {**row, "result": "UNREACHABLE", "problem": problem}
-    if outcome and not outcome.get("skipped"):
+    if outcome:
         shown = ("result", "replaced", "serving", "note", "cautions", *_SPEEDS, *_FORMATS)
         row.update({"result": "FAILED", **{name: outcome[name] for name in shown if name in outcome}})
         if outcome.get("failed"):

@@ -1,6 +1,5 @@
 """Leaving and rejoining a real HAProxy, or whatever the hooks stand for."""
 
-
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.haproxy import Haproxy

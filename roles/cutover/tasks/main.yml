@@ -8,4 +8,4 @@
     release: "{{ __dflash_release.id }}"
     batch: "{{ __dflash_batch.names }}"
   register: __dflash_outcome
-  when: __dflash_release is defined and not __dflash_batch.halted
+  when: __dflash_release is defined and __dflash_release.outcome is none and not __dflash_batch.halted

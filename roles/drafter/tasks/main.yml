@@ -22,6 +22,7 @@
     settings: "{{ __dflash }}"
     id: "{{ __dflash_config.id }}"
     files: "{{ __dflash_drafter.model.files }}"
+    config: "{{ __dflash_config.config }}"
   register: __dflash_drafter_folder
   when: __dflash_config.config is defined
 
@@ -32,4 +33,5 @@
     mode: "0644"
   vars:
     drafter_config: "{{ __dflash_config.config }}"
-  when: __dflash_config.config is defined
+  # The template module would take two round trips to find that out.
+  when: not __dflash_drafter_folder.has_config | default(true)
