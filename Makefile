@@ -28,15 +28,17 @@ lint: setup
 	$(BIN)/ansible-lint
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not vllm and not sglang and not slow'
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not vllm and not sglang and not slow and not gpu_wheel'
 
 # Real engines take both cores, so these run one at a time.
 test-vllm: setup
-	$(BIN)/pytest -m 'vllm and not sglang'
+	$(BIN)/pytest -m 'vllm and not sglang and not slow'
 
 test-all: test test-vllm
-	$(BIN)/pytest --numprocesses 2 -m slow
+	$(BIN)/pytest --numprocesses 2 -m 'slow and not vllm'
+	$(BIN)/pytest -m 'slow and vllm'
 	$(BIN)/pytest -m sglang
+	$(BIN)/pytest -m gpu_wheel
 
 bench: setup
 	$(BIN)/python -m benchmarks.configs

@@ -3,15 +3,16 @@ from __future__ import annotations
 from ..module_utils._core.files import Json
 from ..module_utils._core.layout import Layout
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._runtime import cpu_build
 from ..module_utils._runtime.existing import find_command, interpreter_of
 from ..module_utils._runtime.managed import ManagedRuntime
+from ..module_utils._runtime.provide import provide_managed
 
 DOCUMENTATION = """
 module: vllm_runtime
 short_description: Provide a vLLM
 description:
   - Installs the pinned vLLM into an environment of its own, unless C(dflash_vllm_command) names one.
+  - A host that cannot reach its package index is sent the wheels, which the controller fetches for it.
 options:
   settings:
     description: The checked settings, as M(dflash.deploy.settings) returns them.
@@ -35,6 +36,10 @@ python:
 version:
   description: The pinned version, unless the command is your own.
   type: str
+msg:
+  description: What was installed, or would be, and from where.
+  returned: changed
+  type: str
 """
 
 
@@ -44,14 +49,7 @@ def provide(module: Module) -> Json:
         command = find_command(settings.vllm_command)
         return {"command": str(command), "python": interpreter_of(command), "version": None}
     runtime = ManagedRuntime.pinned(Layout.at(settings.root), settings.device, settings.vllm_version)
-    runtime.check_host()
-    if settings.device == "cpu":
-        module.warn(cpu_build.NOTICE)
-    changed = not runtime.installed
-    if changed and not module.check_mode:
-        runtime.install()
-    python = str(runtime.python) if runtime.installed else None
-    return {"changed": changed, "command": str(runtime.command), "python": python, "version": runtime.version}
+    return provide_managed(runtime, module.check_mode)
 
 
 if __name__ == "__main__":

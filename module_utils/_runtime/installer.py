@@ -1,82 +1,76 @@
-"""Installing packages with uv, from wherever the host's pip is configured to take them."""
+"""Building an environment with uv, which is taken straight from its wheel: a host needs neither pip nor venv."""
 
 from __future__ import annotations
 
-import ast
-import os
 import shutil
-import sys
-from collections.abc import Sequence
-from functools import cached_property
+import tempfile
+import zipfile
 from pathlib import Path
 
 from .._core.errors import DeployError
+from .._core.files import write_atomically
 from .._core.layout import Layout
 from .._host.commands import CommandError, run
+from .index import download, find
+from .recipe import UV_VERSION, Recipe
+from .sources import Sources
+from .wheel_platform import no_python_error
 
-UV_VERSION = "0.13.15"
 
-# uv reads none of pip's settings, and a host behind a private index usually has only those.
-_UV_VARIABLE_FOR = {"index-url": "UV_DEFAULT_INDEX", "cert": "SSL_CERT_FILE", "proxy": "ALL_PROXY"}
-
-
-def uv_settings_from(pip_config_list: str) -> dict[str, str]:
-    """Translate the output of `pip config list` into uv's environment variables."""
-    configured = dict(line.split("=", 1) for line in pip_config_list.splitlines() if "=" in line)
-    return {
-        variable: ast.literal_eval(configured[f"{section}.{option}"])
-        for section in ("global", "install", ":env:")
-        for option, variable in _UV_VARIABLE_FOR.items()
-        if f"{section}.{option}" in configured
-    }
+def cache_of(layout: Layout) -> Path:
+    """Beside the environments, so that files are linked instead of copied, and one disk has to have room."""
+    return layout.tools / "uv-cache"
 
 
 class Installer:
-    def __init__(self, layout: Layout) -> None:
-        self._tools = layout.tools
+    def __init__(self, layout: Layout, recipe: Recipe, sources: Sources) -> None:
+        self._layout = layout
+        self._recipe = recipe
+        self._sources = recipe.with_torch(sources)
+        self._uv = layout.tools / f"uv-{UV_VERSION}/bin/uv"
 
-    def uv(self, *arguments: str | Path) -> None:
-        run([self._uv, *arguments], env=self._uv_environment, timeout=None)
-
-    def download(self, python: Path, folder: Path, arguments: Sequence[str | Path]) -> None:
-        """Fetch wheels that suit an interpreter, with pip and so with all of pip's configuration."""
-        version = run([python, "-c", "import sys; print('%d.%d' % sys.version_info[:2])"]).strip()
-        options = ["--no-deps", "--only-binary=:all:", f"--python-version={version}", f"--dest={folder}"]
-        run([*self._pip, "download", "--quiet", *options, *arguments], timeout=None)
-
-    @cached_property
-    def _pip(self) -> list[str | Path]:
-        own = self._tools / "pip"
-        for python in (sys.executable, own / "bin/python"):
-            try:
-                run([python, "-m", "pip", "--version"])
-            except CommandError:
-                continue
-            return [python, "-m", "pip"]
+    def build(self, environment: Path, python: Path | None) -> None:
+        """With no Python given, uv fetches one."""
+        if not self._uv.exists():
+            self._fetch_uv()
         try:
-            run([sys.executable, "-m", "venv", "--clear", own], timeout=300)
+            self._run("venv", "--python", python or self._recipe.platform.python, environment)
         except CommandError as error:
+            if python:
+                raise
+            raise no_python_error(f"uv could not fetch one: {error}") from None
+        # uv splits the value of some options at spaces, which dflash_root may hold.
+        with tempfile.TemporaryDirectory(prefix="dflash-") as scratch:
+            lists = [f"--{name}={path}" for name, path in self._recipe.write_lists(Path(scratch)).items()]
+            # The server's user cannot write bytecode here, and would compile it again in every outage.
+            options = ["--compile-bytecode", "--link-mode=hardlink", *self._sources.uv_options()]
+            self._run("pip", "install", "--python", environment / "bin/python", *options, *lists)
+        # After a failure the cache stays, so that the next run resumes.
+        shutil.rmtree(cache_of(self._layout), ignore_errors=True)
+
+    def _fetch_uv(self) -> None:
+        wheel = find(self._sources, "uv", f"{UV_VERSION}-*manylinux*_{self._recipe.platform.machine}*")
+        if wheel is None:
             raise DeployError(
-                f"vLLM cannot be installed, because {sys.executable} has neither pip nor venv. "
-                "Install python3-venv, or set dflash_vllm_command to a vllm that is on the host."
-            ) from error
-        return [own / "bin/python", "-m", "pip"]
+                f"The package index {self._sources} has no uv {UV_VERSION}, with which vLLM is installed. "
+                "Add it there, or set dflash_vllm_command."
+            )
+        with tempfile.TemporaryDirectory(prefix="dflash-") as scratch:
+            download(self._sources, wheel, Path(scratch, wheel.name))
+            try:
+                with zipfile.ZipFile(Path(scratch, wheel.name)) as archive:
+                    write_atomically(self._uv, archive.read(f"uv-{UV_VERSION}.data/scripts/uv"), 0o755)
+            except (zipfile.BadZipFile, KeyError) as error:
+                raise DeployError(f"{wheel.name} from {self._sources} is damaged ({error}). Replace it.") from error
 
-    @cached_property
-    def _uv(self) -> Path:
-        folder = self._tools / f"uv-{UV_VERSION}"
-        if not folder.is_dir():
-            draft = folder.with_name(f"{folder.name}.partial")
-            shutil.rmtree(draft, ignore_errors=True)
-            run([*self._pip, "install", "--quiet", f"--target={draft}", f"uv=={UV_VERSION}"], timeout=None)
-            draft.rename(folder)
-        return folder / "bin/uv"
-
-    @cached_property
-    def _uv_environment(self) -> dict[str, str]:
-        return {
-            **uv_settings_from(run([*self._pip, "config", "list"])),
-            **os.environ,
+    def _run(self, *arguments: str | Path) -> None:
+        env = {
+            **self._sources.uv_environment(),
+            "UV_CACHE_DIR": str(cache_of(self._layout)),
             # A Python that uv fetches must be where the server's user can run it, not in root's home.
-            "UV_PYTHON_INSTALL_DIR": str(self._tools / "python"),
+            "UV_PYTHON_INSTALL_DIR": str(self._layout.tools / "python"),
         }
+        try:
+            run([self._uv, *arguments], env=env, timeout=None)
+        except CommandError as error:
+            raise CommandError(self._sources.redact(str(error))) from None

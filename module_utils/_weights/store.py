@@ -10,9 +10,17 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .._core.errors import DeployError
-from .._core.files import PUBLIC, make_folder, sync
+from .._core.files import PUBLIC, make_folder, sync, waiting_turn
 from .._core.layout import Layout
 from .._core.memo import sha256_of
+
+# How the controller describes the files that it has for a host.
+DELIVERY_ARGUMENTS = {
+    "checksums": {"type": "dict", "required": True},
+    "sizes": {"type": "dict", "required": True},
+    "sender_uid": {"type": "int", "required": True},
+    "needs_rsync": {"type": "bool"},
+}
 
 
 class Store:
@@ -25,9 +33,12 @@ class Store:
     def inbox(self, sender_uid: int) -> Path:
         return self._layout.incoming / str(sender_uid)
 
-    def check_room(self, sizes: Mapping[str, int], sender_uid: int) -> None:
+    def bytes_to_arrive(self, sizes: Mapping[str, int], sender_uid: int) -> int:
         inbox = self.inbox(sender_uid)
-        needed = sum(sizes[checksum] - (_size(inbox / checksum) or 0) for checksum in self.missing(sizes))
+        return sum(sizes[checksum] - (_size(inbox / checksum) or 0) for checksum in self.missing(sizes))
+
+    def check_room(self, sizes: Mapping[str, int], sender_uid: int) -> None:
+        inbox, needed = self.inbox(sender_uid), self.bytes_to_arrive(sizes, sender_uid)
         free = shutil.disk_usage(next(path for path in (inbox, *inbox.parents) if path.exists())).free
         if needed > free:
             raise DeployError(
@@ -42,7 +53,7 @@ class Store:
         closed = [path for path in inbox.parents if not _can_enter(path, sender_uid)]
         if closed:
             raise DeployError(
-                f"The ssh user, who receives the weights, cannot enter {closed[-1]}. "
+                f"The ssh user, who receives the files, cannot enter {closed[-1]}. "
                 "Set dflash_root to a folder that both it and the become user can reach."
             )
         if os.geteuid() == 0:
@@ -51,6 +62,11 @@ class Store:
 
     def admit(self, sizes: Mapping[str, int], sender_uid: int) -> None:
         """Make blobs of the files that have arrived whole, and delete those that are corrupt."""
+        # Another instance may be receiving the same file.
+        with waiting_turn(self._layout.root / "blobs.lock"):
+            self._admit(sizes, sender_uid)
+
+    def _admit(self, sizes: Mapping[str, int], sender_uid: int) -> None:
         for checksum in self.missing(sizes):
             arrived = self.inbox(sender_uid) / checksum
             if arrived.is_symlink() or (size := _size(arrived)) is None or size < sizes[checksum]:

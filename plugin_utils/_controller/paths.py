@@ -11,7 +11,10 @@ from ...module_utils._core.memo import Memo
 ROLES = Path(os.path.abspath(__file__)).parents[3] / "roles"
 
 
+def cache() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dflash-deploy"
+
+
 def memo() -> Memo:
-    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    writable = os.access(next(path for path in (cache, *cache.parents) if path.exists()), os.W_OK)
-    return Memo(cache / "dflash-deploy/memo", read_only=not writable)
+    writable = os.access(next(path for path in cache().parents if path.exists()), os.W_OK)
+    return Memo(cache() / "memo", read_only=not writable)

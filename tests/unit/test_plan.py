@@ -6,7 +6,6 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import 
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.plan import Placement, Staged, plan_release
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import Survey
-from ansible_collections.dflash.deploy.plugins.module_utils._runtime.installer import uv_settings_from
 from tests.support.steps import settings_from
 
 STAGED = Staged("/models/m", "acme/m", "/drafter", 15, 1000, "/venv/bin/vllm", "0.35.0")
@@ -58,8 +57,3 @@ def test_secrets_travel_in_the_environment(values):
 def test_a_port_that_is_no_number_is_refused():
     with pytest.raises(DeployError, match="port must be a whole number"):
         plan(vllm_args={"port": "http"})
-
-
-def test_uv_is_given_pips_index_and_the_environment_wins():
-    listing = ":env:.index-url='https://b.example.com'\nglobal.index-url='https://a.example.com'\nglobal.timeout='9'"
-    assert uv_settings_from(listing) == {"UV_DEFAULT_INDEX": "https://b.example.com"}

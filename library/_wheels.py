@@ -1,0 +1,28 @@
+from __future__ import annotations
+
+from ..module_utils._core.files import Json
+from ..module_utils._core.layout import Layout
+from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._runtime.managed import ManagedRuntime
+from ..module_utils._runtime.provide import install_from_wheels
+from ..module_utils._weights.rsync_package import provide_rsync
+from ..module_utils._weights.store import DELIVERY_ARGUMENTS
+
+DOCUMENTATION = """
+module: _wheels
+short_description: Say which of vLLM's wheels are missing, and install them once none is
+description:
+  - Internal to M(dflash.deploy.vllm_runtime).
+"""
+
+
+def receive(module: Module) -> Json:
+    if module.check_mode:
+        return {"missing": [], "notices": provide_rsync(check_mode=True) if module.params["needs_rsync"] else []}
+    settings = module.settings
+    runtime = ManagedRuntime.pinned(Layout.at(settings.root), settings.device, settings.vllm_version)
+    return install_from_wheels(runtime, **{name: module.params[name] for name in DELIVERY_ARGUMENTS})
+
+
+if __name__ == "__main__":
+    run_module({**SETTINGS_ARGUMENT, **DELIVERY_ARGUMENTS}, receive)
