@@ -17,6 +17,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._runtime.managed imp
 
 CACHE = Path.home() / ".cache/dflash-deploy"
 SGLANG_RECIPE = Path(__file__).resolve().parents[1] / "engines/sglang_cpu"
+STANDIN_DRIVER = Path(__file__).resolve().parents[1] / "standins/driver"
 SGLANG_RELEASE = "sglang==1.0.1"
 SERVED_NAME = "smollm2"
 CONTEXT = 512
@@ -53,6 +54,22 @@ def vllm_runtime():
     runtime = ManagedRuntime.pinned(Layout.at(str(CACHE / "demo/root")), "cpu")
     runtime.install()
     return runtime
+
+
+def gpu_runtime():
+    """Return the makers' own pinned vLLM. The first call takes minutes and about 10 GB."""
+    runtime = ManagedRuntime.pinned(Layout.at(str(CACHE / "tests/gpu")), "cuda")
+    runtime.install()
+    return runtime
+
+
+def standin_driver(folder):
+    """Build the two libraries with which vLLM takes this machine for a GPU host, and return their folder."""
+    for name in ("cuda", "nvidia-ml"):
+        library = f"lib{name}.so.1"
+        options = ["-shared", "-fPIC", f"-Wl,-soname,{library}", "-o", folder / library]
+        subprocess.run(["gcc", *options, STANDIN_DRIVER / f"{name}.c"], check=True)
+    return folder
 
 
 def target_model():

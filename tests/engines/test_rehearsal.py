@@ -1,0 +1,173 @@
+"""Rehearsals with real vLLMs: the CPU build, and the makers' wheel on its CUDA platform, over a stand-in driver."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from ansible_collections.dflash.deploy.plugins.module_utils._core.findings import Findings
+from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.sglang import _VLLM_NAMES, _VLLM_VALUES
+from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.plan import Placement, Staged, plan_release
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import Survey
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime.driver import CUDA_OF_VLLM, cuda_of_environment
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime.rehearsal import rehearse
+from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Target
+from tests.support import engines
+from tests.support.models import drafter_shapes, listing, write_target
+from tests.support.steps import settings_from
+
+pytestmark = pytest.mark.skipif(bool(engines.why_no_private_network()), reason=str(engines.why_no_private_network()))
+
+SHAPE = {"hidden_size": 1024, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 128}
+QWEN3 = {**SHAPE, "architectures": ["Qwen3ForCausalLM"], "dtype": "bfloat16"}
+# A reasoning parser looks its markers up.
+WORDS = {word: number for number, word in enumerate(["?", "<think>", "</think>", "<tool_call>", "</tool_call>"])}
+TOKENIZER = {"version": "1.0", "added_tokens": [], "model": {"type": "WordLevel", "vocab": WORDS, "unk_token": "?"}}
+TYPICAL = {
+    "tensor-parallel-size": 2,
+    "gpu-memory-utilization": 0.9,
+    "max-model-len": 4096,
+    "max-num-seqs": 32,
+    "max-num-batched-tokens": 8192,
+    "dtype": "bfloat16",
+    "kv-cache-dtype": "fp8",
+    "enable-auto-tool-choice": True,
+    "tool-call-parser": "qwen3_coder",
+    "reasoning-parser": "qwen3",
+    "enable-lora": True,
+    "lora-modules": ["sql=/srv/adapters/sql"],
+    "max-lora-rank": 16,
+    "max-loras": 2,
+}
+VOCABULARY = """
+import json
+from vllm.entrypoints.common.cli_args import make_arg_parser
+from vllm.reasoning import ReasoningParserManager
+from vllm.tool_parsers import ToolParserManager
+from vllm.utils.argparse_utils import FlexibleArgumentParser
+
+actions = make_arg_parser(FlexibleArgumentParser())._option_string_actions
+known = {flag[2:]: action.choices and list(map(str, action.choices)) for flag, action in actions.items()}
+known["tool-call-parser"] = ToolParserManager.list_registered()
+known["reasoning-parser"] = ReasoningParserManager.list_registered()
+print(json.dumps(known))
+"""
+
+
+class Build:
+    def __init__(self, runtime, folder, args, env):
+        self.runtime, self.args, self.env = runtime, args, env
+        # Shared, because vLLM remembers there what it has learnt about each architecture.
+        self.home = folder
+
+    def launch(self, folder, args=None, target=None, drafter=None):
+        """Plan a release as a deploy does, with a config that we have rebuilt."""
+        model = write_target(folder / "target", **(target or QWEN3))
+        (model / "tokenizer.json").write_text(json.dumps(TOKENIZER))
+        (model / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
+        shapes = drafter_shapes(hidden=1024, heads=8, kv_heads=4, head=128)
+        config = rebuild(listing(shapes), Target(model).facts(), Sources()).config
+        (folder / "drafter").mkdir()
+        (folder / "drafter/config.json").write_text(json.dumps({**config, **(drafter or {})}))
+        command = str(self.runtime.command)
+        staged = Staged(str(model), "acme/model", str(folder / "drafter"), 15, 1, command, self.runtime.version)
+        settings = settings_from(vllm_args={**self.args, **(args or {})}, vllm_env=self.env, api_key="sesame-sesame")
+        placement = Placement("systemd", Account.ours(), str(self.home))
+        return plan_release(Survey(None, []), staged, placement, *settings).launch
+
+    def rehearse(self, launch):
+        findings = Findings()
+        with engines.private_network():
+            rehearse(launch, Memo(self.home / "memo"), findings)
+        return findings
+
+
+@pytest.fixture(scope="module")
+def cpu(tmp_path_factory):
+    return Build(engines.vllm_runtime(), tmp_path_factory.mktemp("home"), engines.VLLM_ARGS, engines.VLLM_ENV)
+
+
+@pytest.fixture(scope="module")
+def gpu(tmp_path_factory):
+    if sys.platform != "linux" or not shutil.which("gcc"):
+        pytest.skip("the stand-in driver needs Linux and gcc")
+    driver = engines.standin_driver(tmp_path_factory.mktemp("driver"))
+    env = {"LD_LIBRARY_PATH": str(driver), "HF_HUB_OFFLINE": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1"}
+    return Build(engines.gpu_runtime(), tmp_path_factory.mktemp("home"), TYPICAL, env)
+
+
+@pytest.fixture(
+    params=[
+        pytest.param("cpu", marks=[pytest.mark.vllm, pytest.mark.slow]),
+        pytest.param("gpu", marks=pytest.mark.gpu_wheel),
+    ]
+)
+def build(request):
+    return request.getfixturevalue(request.param)
+
+
+def test_a_typical_launch_passes(build, tmp_path):
+    launch = build.launch(tmp_path)
+    assert {"--per-request-spec-decode-metrics", "--shutdown-timeout", "--speculative-config"} <= set(launch.argv)
+    assert build.rehearse(launch) == Findings()
+
+
+MISTAKES = {
+    "option": (
+        {"args": {"max-modle-len": 9}},
+        "unrecognized arguments: --max-modle-len 9. Did you mean --max-model-len?",
+    ),
+    "choice": ({"args": {"dtype": "sesame-sesame"}}, "invalid choice: '********'"),
+    "range": ({"args": {"gpu-memory-utilization": 90}}, "less than or equal to 1"),
+    "tool parser": ({"args": {"enable-auto-tool-choice": True, "tool-call-parser": "qwen25"}}, "parser: qwen25"),
+    "reasoning parser": ({"args": {"reasoning-parser": "deepseek-r1"}}, "invalid reasoning parser: deepseek-r1"),
+    "context": ({"args": {"max-model-len": 8192}}, "max_model_len (8192) is greater than"),
+    "split": ({"args": {"tensor-parallel-size": 3}}, "must be divisible by tensor parallel size (3)"),
+    "target": ({"target": {**QWEN3, "architectures": ["Unheard"], "model_type": "unheard"}}, "unheard"),
+    "drafter": ({"drafter": {"layer_types": ["full_attention"]}}, "layer_types"),
+}
+
+
+@pytest.mark.parametrize("mistake", MISTAKES)
+def test_a_mistake_is_one_problem_in_vllms_words(build, tmp_path, mistake):
+    change, words = MISTAKES[mistake]
+    findings = build.rehearse(build.launch(tmp_path, **change))
+    assert (len(findings.problems), findings.warnings) == (1, [])
+    assert words in findings.problems[0]
+
+
+@pytest.mark.gpu_wheel
+def test_a_hybrid_target_with_a_sliding_drafter_passes(gpu, tmp_path):
+    text = {**SHAPE, "model_type": "qwen3_5_text", "num_hidden_layers": 12, "vocab_size": 248320}
+    text.update(max_position_embeddings=4096, rms_norm_eps=1e-6, rope_parameters={"rope_theta": 1e7})
+    target = {"model_type": "qwen3_5", "architectures": ["Qwen3_5ForConditionalGeneration"], "text_config": text}
+    drafter = {
+        "layer_types": ["sliding_attention", "full_attention"],
+        "sliding_window": 2048,
+        "use_sliding_window": True,
+    }
+    assert gpu.rehearse(gpu.launch(tmp_path, target=target, drafter=drafter)) == Findings()
+
+
+@pytest.mark.gpu_wheel
+def test_every_name_that_sglangs_flags_become_is_one_of_vllms(gpu, tmp_path):
+    with engines.private_network():
+        said = subprocess.check_output([gpu.runtime.python, "-c", VOCABULARY], env=gpu.launch(tmp_path).env, text=True)
+    known = json.loads(said.splitlines()[-1])
+    assert {*_VLLM_NAMES.values(), *_VLLM_VALUES} - set(known) == set()
+    # An option with no list of choices takes any text.
+    listed = {option: values for option, values in _VLLM_VALUES.items() if known[option]}
+    assert {"tool-call-parser", "reasoning-parser"} <= set(listed)
+    assert [
+        (option, value) for option in listed for value in listed[option].values() if value not in known[option]
+    ] == []
+
+
+@pytest.mark.gpu_wheel
+def test_a_plan_knows_the_pinned_wheels_cuda_version(gpu):
+    assert cuda_of_environment(gpu.runtime.command, {}) == CUDA_OF_VLLM[gpu.runtime.version]
