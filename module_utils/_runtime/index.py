@@ -16,6 +16,7 @@ import ssl
 import threading
 import time
 import urllib.request
+import zipfile
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.error import HTTPError
@@ -33,6 +34,7 @@ _DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _NO_ANSWER = (OSError, ValueError, http.client.HTTPException)
 # What a proxy says when it cannot get through either.
 _GATEWAY_ERRORS = (502, 503, 504)
+_REFUSALS = (401, 403, 407)
 
 
 class Unreachable(DeployError):
@@ -71,13 +73,16 @@ def answering(sources: Sources, project: str) -> Sources:
         find_links=[url for url in sources.find_links if url in alive],
     )
     if sources.index in alive:
+        if outcomes[sources.index] in _REFUSALS:
+            raise _refusal(pages[sources.index], f"HTTP {outcomes[sources.index]}")
         return left
     main, *extras = left.extra_indexes or [""]
     left = replace(left, index=main or None, extra_indexes=extras)
     if find(left, project, "*"):
         return left
-    reason = outcomes[sources.index] if sources.index else f"pip is set to no-index, and has no {project} there"
-    raise Unreachable(f"The package index {sources} cannot be reached ({reason}).")
+    if sources.index is None:
+        raise Unreachable(f"pip is set to no-index, and finds no {project} in its find-links.")
+    raise Unreachable(f"The package index {sources} cannot be reached ({outcomes[sources.index]}).")
 
 
 def find(sources: Sources, project: str, pattern: str) -> Wheel | None:
@@ -96,10 +101,13 @@ def download(sources: Sources, wheel: Wheel, path: Path) -> None:
         try:
             with _open(sources, wheel.url, _STALL) as reply, draft.open("wb") as file:
                 shutil.copyfileobj(reply, file, 1 << 20)
-            if wheel.sha256 is None or sha256_of(draft) == wheel.sha256:
+            if sha256_of(draft) == wheel.sha256 if wheel.sha256 else zipfile.is_zipfile(draft):
                 draft.rename(path)
                 return
-            failure = DeployError(f"{wheel.name} does not have the SHA-256 checksum that its index gives.")
+            failure = DeployError(
+                f"{wheel.name} arrived cut short, or without the SHA-256 checksum that its index gives. "
+                "Check that file on the index."
+            )
         except _NO_ANSWER as error:
             if getattr(error, "errno", None) in _DISK_FULL:
                 raise
@@ -144,16 +152,21 @@ def _listing(sources: Sources, page: str) -> list[Wheel]:
         with _open(sources, (path / "index.html").as_uri() if path and path.is_dir() else page, _STALL) as reply:
             base, text = reply.geturl(), reply.read().decode(errors="replace")
     except HTTPError as error:
-        if error.code == 404:
+        # An index on S3 says 403 for a project that it lacks.
+        if error.code in (403, 404):
             return []
-        raise DeployError(
-            f"{split_login(page)[0]} answers {_reason(sources, error)}. Check the address, user and password of "
-            "the index, and of any proxy, in pip's settings."
-        ) from None
+        raise _refusal(page, _reason(sources, error)) from None
     except _NO_ANSWER as error:
         raise Unreachable(f"{split_login(page)[0]} cannot be reached ({_reason(sources, error)}).") from None
     links = (urljoin(base, html.unescape(link)) for link in re.findall(r"""href=["']([^"']+)""", text))
     return [Wheel(link.partition("#")[0], link.partition("#sha256=")[2] or None) for link in links]
+
+
+def _refusal(page: str, answer: str) -> DeployError:
+    return DeployError(
+        f"{split_login(page)[0]} answers {answer}. Check the address, user and password of the index, and of any "
+        "proxy, in pip's settings. A host with no-index = true there is sent the controller's wheels instead."
+    )
 
 
 def _reason(sources: Sources, error: Exception) -> str:

@@ -42,9 +42,9 @@ def install(runtime):
     return result
 
 
-def refusal(runtime):
+def refusal(runtime, check_mode=False):
     with pytest.raises(DeployError) as caught:
-        provide_managed(runtime, check_mode=False)
+        provide_managed(runtime, check_mode)
     assert "sesame" not in str(caught.value)
     return str(caught.value)
 
@@ -109,7 +109,10 @@ def test_a_password_goes_to_no_other_server(index, wheels, tmp_path):
 
 def test_an_index_that_refuses_is_not_bypassed(runtime, index, monkeypatch):
     monkeypatch.setenv("PIP_INDEX_URL", index.url("wrong@sesame"))
-    assert "answers HTTP 401 Unauthorized. Check the address, user and password" in refusal(runtime)
+    for check_mode in (True, False):
+        assert "answers HTTP 401. Check the address, user and password" in refusal(runtime, check_mode)
+    monkeypatch.setenv("PIP_NO_INDEX", "true")
+    assert "wheels_for" in provide_managed(runtime, check_mode=False)
 
 
 def test_a_failed_install_leaves_the_one_in_use_alone_and_can_be_repeated(runtime, wheels):
@@ -133,7 +136,7 @@ def test_an_environment_in_use_is_not_rebuilt_even_without_its_receipt(runtime):
 def test_a_wheel_with_the_wrong_checksum_is_refused(runtime, wheels):
     for wheel in wheels.glob("uv/*.whl"):
         wheel.write_bytes(wheel.read_bytes() + b"\0")
-    assert "does not have the SHA-256 checksum" in refusal(runtime)
+    assert "without the SHA-256 checksum" in refusal(runtime)
 
 
 def test_the_cpu_build_must_have_its_pinned_hash(runtime, wheels, monkeypatch):
