@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import fnmatch
 from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
 
 from .._core.errors import DeployError
+from .._core.files import short_digest
 from .._engines import vllm
-from .._host import systemd
+from .._host.accounts import Account
 from .._host.gpus import Gpu, to_uuids
 from .._host.processes import Process, with_descendants
-from .._releases.release import Footprint, Profile, Release, Unit
-from .._services.adopted_unit import boot_links
-from .._services.own_unit import UNIT_PREFIX
+from .._releases.release import Footprint, Launch, Profile, Release
 from .capture import capture_launch
-from .lineage import lives_for, started_by
+from .keepers import Keeper, keeper_of
 from .running import RunningServer
-from .units import owning_unit, refuse_collateral, refuse_without_rights
 
 # The rest of an environment belongs to the old engine's installation, or to someone's shell.
 _CARRIED = (
@@ -24,83 +24,67 @@ _CARRIED = (
     *("HOME", "XDG_CACHE_HOME", "SSL_CERT_*", "REQUESTS_CA_BUNDLE"),
     *("OMP_NUM_THREADS", "GLOO_SOCKET_IFNAME", "DO_NOT_TRACK"),
 )
+# These differ at each start, and the server is still the same.
+_PASSING = (
+    *("INVOCATION_ID", "JOURNAL_STREAM", "SYSTEMD_*", "MANAGERPID*", "MAINPID", "WATCHDOG_*", "LISTEN_*"),
+    *("MEMORY_PRESSURE_*", "NOTIFY_SOCKET", "HOSTNAME", "TMUX*", "STY", "WINDOW", "TERMCAP", "OLDPWD", "_"),
+)
 
 
 def adopt(server: RunningServer, gpus: Sequence[Gpu]) -> Release:
-    _refuse_foreign_supervision(server)
-    _refuse_ending_our_container(server)
     try:
+        keeper = keeper_of(server)
         launch = capture_launch(server.process)
     except PermissionError as error:
         raise DeployError(
             f"{server} belongs to {server.process.account().name}, and how it was started cannot be read. "
             "Set ansible_become: true, or connect as that user."
         ) from error
-    unit = _unit_of(server)
     options = dict(server.translation.options)
     if vllm.whole_number(options, "nnodes") > 1:
         raise DeployError(f"{server} is one part of a model that spans several hosts, which is not supported.")
-    env = {name: value for name, value in launch.env.items() if _is_carried(name)}
+    env, visible = launch.env, launch.env.get("CUDA_VISIBLE_DEVICES")
+    if server.host_view and keeper.container:
+        env, visible = server.host_view.environment(env), server.host_view.visible_gpus(env)
+        launch = replace(launch, account=_account_on_host(server.process, keeper.container.engine.owner))
+    env = {name: value for name, value in env.items() if _matches(name, _CARRIED)}
     key_in_env = env.pop("VLLM_API_KEY", None)
     if key_in_env and server.command.engine == "vllm":
         options.setdefault("api-key", key_in_env)
-    chosen = _gpus_of(server.process, env.get("CUDA_VISIBLE_DEVICES"), gpus)
-    runner = "unit" if unit else "process"
+    chosen = _gpus_of(server.process, visible, gpus)
+    profile = Profile(options, env, chosen)
     return Release(
-        id=Release.id_for(runner, launch, unit),
+        id=_id_for(launch, keeper, profile),
         engine=server.command.engine,
-        runner=runner,
         launch=launch,
         endpoint=vllm.endpoint_of(options),
-        profile=Profile(options, env, chosen),
+        profile=profile,
         footprint=Footprint(chosen),
-        unit=unit,
+        **vars(keeper),
     )
 
 
-def _is_carried(name: str) -> bool:
-    return any(fnmatch.fnmatchcase(name, pattern) for pattern in _CARRIED)
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _refuse_foreign_supervision(server: RunningServer) -> None:
-    """Refuse a server that its supervisor would bring back, and that we could not hand back to it."""
-    starter = started_by(server.process)
-    starter_argv = starter.argv() if starter else []
-    if not server.in_our_namespaces:
-        supervisor = "a container"
-    elif starter and starter.pid != 1 and any("supervisord" in word for word in starter_argv[:5]):
-        supervisor = "supervisord"
+def _id_for(launch: Launch, keeper: Keeper, profile: Profile) -> str:
+    """Name the server by what a stop and a restore leave the same. Its log file, for one, may change."""
+    env = {name: value for name, value in (keeper.loop or launch).env.items() if not _matches(name, _PASSING)}
+    if keeper.unit:
+        # A unit may be given another user, or make another container, at each start.
+        kept_by: object = [keeper.unit.name, keeper.unit.boot_links, keeper.unit.user and keeper.unit.user.uid]
+    elif keeper.program:
+        kept_by = asdict(keeper.program)
     else:
-        return
-    raise DeployError(
-        f"{server} runs under {supervisor}; only systemd units and servers started by hand can be replaced. "
-        "Stop it yourself and set dflash_target, or set dflash_replace to another port or to nothing."
-    )
+        kept_by = [launch.account.uid, keeper.loop and keeper.loop.argv, keeper.container and keeper.container.name]
+    return short_digest([keeper.runner, kept_by, launch.argv, launch.cwd, env, profile.options])
 
 
-def _refuse_ending_our_container(server: RunningServer) -> None:
-    init = Process.find(1)
-    if init and lives_for(init, server.process):
-        raise DeployError(
-            f"{server} is what this container exists to run, so stopping it would end the container and the "
-            "deploy. Deploy to the machine that runs the container, or have its entrypoint start the server "
-            "in the background and then `sleep infinity`."
-        )
-
-
-def _unit_of(server: RunningServer) -> Unit | None:
-    unit = owning_unit(server.process)
-    if unit is None:
-        return None
-    refuse_without_rights(unit)
-    if unit.name.startswith(UNIT_PREFIX):
-        raise DeployError(
-            f"{server} runs as {unit}, which was deployed with another dflash_root. Set dflash_root to the "
-            f"folder that `systemctl cat {unit}` shows."
-        )
-    links = boot_links(unit.name, unit.user)
-    refuse_collateral(unit, server.process, links)
-    return None if systemd.show(unit.name, "Transient", unit.user) == "yes" else Unit(unit.name, links, unit.user)
+def _account_on_host(server: Process, engine_owner: Account) -> Account:
+    """A user who exists only inside a user namespace has nothing on the host, so the engine's owner stands in."""
+    is_remapped = (server.folder / "uid_map").read_text() != Path("/proc/self/uid_map").read_text()
+    return engine_owner if is_remapped else server.account()
 
 
 def _gpus_of(process: Process, visible: str | None, gpus: Sequence[Gpu]) -> list[str]:

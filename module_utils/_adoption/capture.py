@@ -6,9 +6,11 @@ import os
 import resource
 import shutil
 
+from .._engines.recognise import is_python
 from .._host.impersonation import as_user
-from .._host.processes import Process
+from .._host.processes import Process, all_processes
 from .._releases.release import Launch
+from .titles import original_argv, original_environment
 
 _LIMITS = {
     "Max open files": "RLIMIT_NOFILE",
@@ -18,8 +20,8 @@ _LIMITS = {
 
 
 def capture_launch(process: Process) -> Launch:
-    argv, env = process.argv(), process.environment()
-    cwd = os.readlink(process.folder / "cwd")
+    argv, env = original_argv(process), original_environment(process)
+    cwd = os.readlink(process.folder / "cwd").removesuffix(" (deleted)")
     executable = os.readlink(process.folder / "exe")
     return Launch(
         program=as_user(process.account(), lambda: _program(argv[0], env, cwd, executable)),
@@ -37,8 +39,12 @@ def capture_launch(process: Process) -> Launch:
 def _program(name: str, env: dict[str, str], cwd: str, executable: str) -> str:
     """Find the program by the name it was given: a virtual environment's Python is a link, and must stay one."""
     executable = executable.removesuffix(" (deleted)")
+    activated = f"{env.get('VIRTUAL_ENV') or env.get('CONDA_PREFIX')}/bin"
     if "/" in name:
         named: str | None = os.path.join(cwd, name)
+    elif is_python(name) and activated in env.get("PATH", "").split(":")[:1] and not os.path.exists(activated):
+        # The search would find the system's Python, which lacks the engine.
+        named = os.path.join(activated, name)
     else:
         path = os.pathsep.join(os.path.join(cwd, folder) for folder in env.get("PATH", os.defpath).split(":"))
         named = shutil.which(name, path=path)
@@ -58,4 +64,14 @@ def _limits_of(process: Process) -> dict[str, list[int]]:
 def _output_file(process: Process, descriptor: int) -> str | None:
     name = f"fd/{descriptor}"
     target = process.link(name) or ""
+    if target.startswith("pipe:"):
+        return _file_behind(target)
     return target if os.path.isfile(process.folder / name) and not target.endswith(" (deleted)") else None
+
+
+def _file_behind(pipe: str) -> str | None:
+    """Return the file of `| tee FILE`."""
+    for reader in all_processes():
+        if reader.name == "tee" and reader.link("fd/0") == pipe:
+            return next(filter(os.path.isfile, reader.open_files().values()), None)
+    return None

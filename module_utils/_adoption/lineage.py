@@ -17,6 +17,8 @@ _WRAPPER = re.compile(
 _MULTIPLEXER = re.compile(r"tmux.*|screen|dtach|abduco", re.IGNORECASE)
 _INIT = re.compile(r"tini(-static)?|docker-init|podman-init|dumb-init|catatonit")
 _LOG_SINK = re.compile(r"tee|cat|logger|ts|grep|sed|[gm]?awk|rotatelogs|cronolog|systemd-cat")
+# What a script runs while it waits for a server, or watches one.
+_IDLE = re.compile(r"sleep|tail|curl|wget|nc|date|pgrep")
 
 
 @dataclass(frozen=True)
@@ -27,17 +29,17 @@ class Script:
     inline: bool
 
 
-def _is_named(process: Process, pattern: re.Pattern[str]) -> bool:
+def is_named(process: Process, pattern: re.Pattern[str]) -> bool:
     names = [process.name, *(os.path.basename(word).lstrip("-") for word in process.argv()[:1])]
     return any(pattern.fullmatch(name) for name in names)
 
 
 def is_shell(process: Process) -> bool:
-    return _is_named(process, _SHELL)
+    return is_named(process, _SHELL)
 
 
 def is_multiplexer(process: Process) -> bool:
-    return _is_named(process, _MULTIPLEXER)
+    return is_named(process, _MULTIPLEXER)
 
 
 def script_in(argv: list[str]) -> Script | None:
@@ -56,13 +58,17 @@ def is_prompt(process: Process) -> bool:
     return is_shell(process) and script_in(process.argv()) is None
 
 
-def _is_wrapper(process: Process) -> bool:
-    return is_shell(process) or _is_named(process, _WRAPPER)
+def is_log_sink(process: Process) -> bool:
+    return is_named(process, _LOG_SINK)
+
+
+def is_wrapper(process: Process) -> bool:
+    return is_shell(process) or is_named(process, _WRAPPER)
 
 
 def wrappers(server: Process) -> list[Process]:
     """Return the shells and the like that the server runs under, the nearest first."""
-    return list(itertools.takewhile(_is_wrapper, server.ancestors()))
+    return list(itertools.takewhile(is_wrapper, server.ancestors()))
 
 
 def started_by(server: Process) -> Process | None:
@@ -72,9 +78,9 @@ def started_by(server: Process) -> Process | None:
 
 def strangers(server: Process, among: Iterable[Process]) -> list[Process]:
     """Return the processes that are neither the server's, nor its launchers, nor write its log."""
-    launchers = itertools.takewhile(lambda each: _is_wrapper(each) or is_multiplexer(each), server.ancestors())
+    launchers = itertools.takewhile(lambda each: is_wrapper(each) or is_multiplexer(each), server.ancestors())
     others = set(among) - with_descendants([server]) - set(launchers)
-    return sorted((each for each in others if not _is_named(each, _LOG_SINK)), key=_age)
+    return sorted((each for each in others if not is_log_sink(each) and not is_named(each, _IDLE)), key=age)
 
 
 def lives_for(init: Process, server: Process) -> bool:
@@ -87,17 +93,17 @@ def lives_for(init: Process, server: Process) -> bool:
 
 def _waits_for(parent: Process, child: Process) -> bool:
     children = [each for each in all_processes() if each.parent == parent.pid]
-    if _is_named(parent, _INIT):
+    if is_named(parent, _INIT):
         # The orphans that an init reaps are all younger than the program that it was given.
-        return child == min(children, key=_age, default=None)
+        return child == min(children, key=age, default=None)
     if not is_shell(parent):
-        return _is_wrapper(parent)
+        return is_wrapper(parent)
     if is_prompt(parent) or child.session != parent.session:
         return False
     # A script that has gone on to a later command left this one in the background.
-    later = (each for each in children if each.session == parent.session and _age(each) > _age(child))
-    return all(_is_named(each, _LOG_SINK) for each in later)
+    later = (each for each in children if each.session == parent.session and age(each) > age(child))
+    return all(map(is_log_sink, later))
 
 
-def _age(process: Process) -> tuple[int, int]:
+def age(process: Process) -> tuple[int, int]:
     return process.started, process.pid

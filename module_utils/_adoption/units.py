@@ -22,7 +22,7 @@ _LOGINS = re.compile(
 # These start much else, even if nothing else of theirs runs now.
 _SHARED = re.compile(
     r"(cron|crond|cronie|anacron|atd|rc[-.]local|cloud-.*|google-.*|wa(linux)?agent|slurm.*|nomad|pm2.*"
-    r"|supervisord?|docker|containerd|kubelet)(@.*)?\.service"
+    r"|supervisord?|docker|containerd|kubelet|podman(-restart|-auto-update)?)(@.*)?\.service"
 )
 _STOPS_WITH_IT = ("RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf", "PropagatesStopTo")
 _WORKER = re.compile(r"::|multiprocessing|/ray/|/torch/")
@@ -66,14 +66,16 @@ def may_start_at_boot(server: Process) -> Placed | None:
     return unit if unit and not _LOGINS.fullmatch(unit.name) else None
 
 
-def refuse_collateral(unit: Placed, server: Process, boot_links: dict[str, str]) -> None:
-    """Refuse a unit whose stop would take something else down."""
+def refuse_other_listeners(unit: Placed, server: Process) -> None:
     for process in sorted(_other_programs(unit, server), key=lambda each: each.pid):
         if addresses := listening_addresses(process):
             raise DeployError(
                 f"Stopping {unit} would also stop {process}, which listens on port {addresses[0][1]}. "
                 "Give that a unit of its own, or set dflash_replace to another port or to nothing."
             )
+
+
+def refuse_dependents(unit: Placed, boot_links: dict[str, str]) -> None:
     # These links are removed before the stop, and the dependency goes with them.
     linked = {Path(link).parent.stem for link in boot_links if Path(link).parent.suffix == ".requires"}
     for relation in _STOPS_WITH_IT:
@@ -96,5 +98,5 @@ def refuse_without_rights(unit: Placed) -> None:
 def _other_programs(unit: Placed, server: Process) -> list[Process]:
     members = systemd.members(unit.name, unit.user)
     # After `front-end & exec server`, the front end is the server's child.
-    children = [each for each in members if each.parent == server.pid and each.argv() != server.argv()]
+    children = [each for each in members if each.parent == server.pid and not each.forked]
     return [each for each in (*strangers(server, members), *children) if not _WORKER.search(" ".join(each.argv()))]

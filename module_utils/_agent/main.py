@@ -9,6 +9,7 @@ from pathlib import Path
 from .._core.errors import DeployError
 from .._core.layout import Layout
 from .._releases.instance import Instance
+from .._services.handover import receive
 from .._services.launcher import become_server
 from .watch import watch
 
@@ -21,7 +22,10 @@ def main() -> None:
     for command in (launch, guard):
         command.add_argument("instance")
     launch.add_argument("release")
+    commands.add_parser("receive", help="become a server that is being restored in a terminal").add_argument("address")
     arguments = parser.parse_args()
+    if arguments.command == "receive":
+        receive(arguments.address)
     instance = Instance(Layout(Path(sys.argv[0]).absolute().parent), arguments.instance)
     try:
         if arguments.command == "guard":

@@ -33,15 +33,20 @@ _SWITCHES = re.compile(
 class ServerCommand:
     engine: str
     arguments: list[str]
+    # What Python was told to run: a module's name, or a script's path.
+    entry: str
+    is_module: bool
 
-    def translate(self, cwd: Path) -> Translation:
+    def translate(self, cwd: Path, root: Path = Path("/")) -> Translation:
+        """For a server in a container, `root` is where we see its files, and `cwd` lies below that."""
         positional, options = parse_options(self.arguments)
         if self.engine == "vllm" and not positional and "model" not in dict(options):
             positional, options = _take_late_model(options)
         options = [("model", model) for model in positional[:1]] + options
         if config := dict(options).get("config"):
             # The later of two values wins, and the command line outranks the file.
-            options = read_options_file(cwd / str(config)) + [pair for pair in options if pair[0] != "config"]
+            file = root / str(config).lstrip("/") if os.path.isabs(str(config)) else cwd / str(config)
+            options = read_options_file(file) + [pair for pair in options if pair[0] != "config"]
         translate = sglang.translate if self.engine == "sglang" else vllm.carry_over
         return translate(options).with_paths_from(cwd)
 
@@ -60,13 +65,18 @@ def _take_late_model(options: list[tuple[str, object]]) -> tuple[list[str], list
     return [], options
 
 
+def is_python(program: str) -> bool:
+    return bool(re.fullmatch(r"python[\d.]*t?", os.path.basename(program)))
+
+
 def recognise(argv: Sequence[str]) -> ServerCommand | None:
     """Only the interpreter counts: sudo, tmux and the like merely have the command among their arguments."""
-    if not argv or not re.fullmatch(r"python[\d.]*t?", os.path.basename(argv[0])):
+    if not argv or not is_python(argv[0]):
         return None
-    rest = list(argv[1:])
+    rest, is_module = list(argv[1:]), False
     while rest and rest[0].startswith("-") and not rest[0].startswith("-c"):
         flag = rest.pop(0)
+        is_module = is_module or bool(re.match(r"-[bBEIOPqsSuv]*m", flag))
         if flag in ("-W", "-X"):
             del rest[:1]
         elif flag.startswith("-m") and flag != "-m":
@@ -74,5 +84,5 @@ def recognise(argv: Sequence[str]) -> ServerCommand | None:
     words = (os.path.basename(rest[0]), *rest[1:]) if rest else ()
     for entry_point, engine in _ENTRY_POINTS.items():
         if words[: len(entry_point)] == entry_point:
-            return ServerCommand(engine, list(words[len(entry_point) :]))
+            return ServerCommand(engine, list(words[len(entry_point) :]), rest[0], is_module)
     return None

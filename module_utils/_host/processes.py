@@ -14,6 +14,7 @@ from .._core.waiting import wait_until
 from .accounts import Account
 
 _KILL_TIMEOUT = 60
+_PF_FORKNOEXEC = 0x40
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,11 @@ class Process:
     parent: int = field(compare=False)
     session: int = field(compare=False)
     name: str = field(compare=False)
+    group: int = field(default=0, compare=False)
+    # The process group in the foreground of its terminal, or -1 if it has no terminal.
+    foreground: int = field(default=-1, compare=False)
+    # It is a copy of its parent, such as a subshell, and shows that one's command line.
+    forked: bool = field(default=False, compare=False)
 
     @classmethod
     def find(cls, pid: int) -> Process | None:
@@ -37,7 +43,8 @@ class Process:
         # A zombie whose other threads are still exiting holds its port and its GPU memory yet.
         if fields[0] in "ZX" and int(fields[17]) <= 1:
             return None
-        return cls(pid, started=int(fields[19]), parent=int(fields[1]), session=int(fields[3]), name=name)
+        parent, group, session, _, foreground, flags = map(int, fields[1:7])
+        return cls(pid, int(fields[19]), parent, session, name, group, foreground, bool(flags & _PF_FORKNOEXEC))
 
     def __str__(self) -> str:
         return f"{self.name} (pid {self.pid})"
@@ -69,6 +76,14 @@ class Process:
             return os.readlink(self.folder / name)
         except OSError:
             return None
+
+    def open_files(self) -> dict[int, str]:
+        """Return where each descriptor leads, as far as the kernel will show us."""
+        try:
+            numbers = sorted(map(int, os.listdir(self.folder / "fd")))
+        except OSError:
+            return {}
+        return {number: target for number in numbers if (target := self.link(f"fd/{number}"))}
 
     def status(self, key: str) -> list[str]:
         lines = (self.folder / "status").read_text(errors="replace").splitlines()

@@ -9,6 +9,8 @@ from .._core.secrets import secret_values
 from .._engines.client import Endpoint
 from .._engines.recognise import ENGINE_NAMES
 from .._host.accounts import Account
+from .._host.container_engine import ContainerEngine
+from .._host.supervisor import Control
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,10 @@ class Launch:
     limits: dict[str, list[int]] = field(default_factory=dict)
     stdout: str | None = None
     stderr: str | None = None
+
+    @classmethod
+    def from_record(cls, record: Json) -> Launch:
+        return cls(**{**record, "account": Account(**record["account"])})
 
 
 @dataclass(frozen=True)
@@ -50,6 +56,56 @@ class Unit:
 
 
 @dataclass(frozen=True)
+class Terminal:
+    """The tmux or screen session that a server runs in."""
+
+    kind: str
+    program: str
+    # tmux's socket, or screen's SCREENDIR if it has one.
+    place: str | None
+    session: str
+    owner: Account
+
+    @classmethod
+    def from_record(cls, record: Json) -> Terminal:
+        return cls(**{**record, "owner": Account(**record["owner"])})
+
+
+@dataclass(frozen=True)
+class Hold:
+    """A file for supervisord's include folder that keeps a program from starting with it."""
+
+    path: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Program:
+    """A program of the operator's own supervisord."""
+
+    name: str
+    control: Control
+    owner: Account
+    hold: Hold | None
+
+    @classmethod
+    def from_record(cls, record: Json) -> Program:
+        hold = record["hold"] and Hold(**record["hold"])
+        return cls(record["name"], Control(**record["control"]), Account(**record["owner"]), hold)
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    engine: ContainerEngine
+    restart_policy: str
+
+    @classmethod
+    def from_record(cls, record: Json) -> Container:
+        return cls(**{**record, "engine": ContainerEngine.from_record(record["engine"])})
+
+
+@dataclass(frozen=True)
 class Footprint:
     """The GPUs that a server works on, and the least memory that its weights can take there."""
 
@@ -61,7 +117,7 @@ class Footprint:
 class Release:
     id: str
     engine: str
-    # "systemd" or "supervisord" for a server of ours; "unit" or "process" for an adopted one.
+    # "systemd" or "supervisord" for a server of ours. _services/choose.py lists the adopted kinds.
     runner: str
     launch: Launch
     endpoint: Endpoint
@@ -69,31 +125,45 @@ class Release:
     footprint: Footprint
     unit: Unit | None = None
     drafter: str | None = None
+    # The script that starts the server again whenever it exits.
+    loop: Launch | None = None
+    terminal: Terminal | None = None
+    program: Program | None = None
+    container: Container | None = None
 
     @staticmethod
-    def id_for(runner: str, launch: Launch, unit: Unit | None = None) -> str:
-        return short_digest([runner, asdict(launch), unit and asdict(unit)])
+    def id_for(runner: str, launch: Launch) -> str:
+        return short_digest([runner, asdict(launch)])
 
     @classmethod
     def from_record(cls, record: Json) -> Release:
-        launch = {**record["launch"], "account": Account(**record["launch"]["account"])}
         parts = {
-            "launch": Launch(**launch),
+            "launch": Launch.from_record(record["launch"]),
             "endpoint": Endpoint(**record["endpoint"]),
             "profile": Profile(**record["profile"]),
             "footprint": Footprint(**record["footprint"]),
             "unit": record["unit"] and Unit.from_record(record["unit"]),
+            "loop": record["loop"] and Launch.from_record(record["loop"]),
+            "terminal": record["terminal"] and Terminal.from_record(record["terminal"]),
+            "program": record["program"] and Program.from_record(record["program"]),
+            "container": record["container"] and Container.from_record(record["container"]),
         }
         return cls(**{**record, **parts})
 
     def __str__(self) -> str:
         if not self.adopted:
             return f"vLLM+DFlash {self.id}"
-        return f"{ENGINE_NAMES[self.engine]} ({self.unit.name if self.unit else 'by hand'})"
+        if self.unit:
+            how = self.unit.name
+        elif self.program:
+            how = f"supervisord program {self.program.name}"
+        else:
+            how = f"container {self.container.name}" if self.container else "by hand"
+        return f"{ENGINE_NAMES[self.engine]} ({how})"
 
     @property
     def adopted(self) -> bool:
-        return self.runner in ("unit", "process")
+        return self.runner not in ("systemd", "supervisord")
 
     def secrets(self) -> list[str]:
         flags = dict(zip(self.launch.argv, self.launch.argv[1:]))

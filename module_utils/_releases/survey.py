@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from .._adoption.adopt import adopt
-from .._adoption.running import RunningServer, running_servers
-from .._adoption.units import may_start_at_boot
+from .._adoption.caveats import caveats
+from .._adoption.running import RunningServer, running_servers, unreadable_servers
 from .._core.errors import DeployError
 from .._core.settings import Settings
 from .._host.gpus import Gpu, read_gpus, to_uuids
@@ -45,9 +45,7 @@ def survey(instance: Instance, settings: Settings) -> Survey:
     if settings.replace == "auto" and _is_bystander(old, settings, gpus):
         return Survey(recorded, gpus)
     service_for(instance, old).check_startable()
-    unit = may_start_at_boot(server.process) if old.runner == "process" else None
-    warnings = [f"{server} was started inside {unit}, which may start it again at boot."] if unit else []
-    return Survey(old, gpus, server.translation.dropped, warnings)
+    return Survey(old, gpus, server.translation.dropped, caveats(server, old))
 
 
 def usurper(instance: Instance, recorded: Release) -> Release | None:
@@ -64,7 +62,7 @@ def _usurper(instance: Instance, recorded: Release, servers: list[RunningServer]
     """Return a server that someone has put on our release's port since, as people do in an incident."""
     ours, port = service_for(instance, recorded).processes(), recorded.endpoint.port
     others = [server for server in servers if server.process not in ours and server.port == port]
-    return next((server for server in others if listens([server.process], port)), None)
+    return next((server for server in others if server.container or listens([server.process], port)), None)
 
 
 def _choose(servers: list[RunningServer], settings: Settings, recorded: Release | None) -> RunningServer | None:
@@ -74,10 +72,13 @@ def _choose(servers: list[RunningServer], settings: Settings, recorded: Release 
     recorded_port = recorded.endpoint.port if recorded else None
     for port in [named] if named else filter(None, (settings.port, recorded_port)):
         matches = [server for server in servers if server.port == port]
-        reachable = [server for server in matches if server.in_our_namespaces] or matches
+        reachable = [server for server in matches if not server.container] or matches
         if len(reachable) == 1:
             return reachable[0]
+    _refuse_unreadable()
     running = ", ".join(map(str, servers)) or "none"
+    if problems := [server.problem for server in servers if server.problem]:
+        running += f". {problems[0].removesuffix('.')}"
     if named and (named != recorded_port or any(server.port == named for server in servers)):
         raise DeployError(f"dflash_replace is {named}, but no single server has that port. Running: {running}.")
     if not named and recorded and servers:
@@ -88,6 +89,15 @@ def _choose(servers: list[RunningServer], settings: Settings, recorded: Release 
     if not named and len(servers) > 1:
         raise DeployError(f"Several servers run here: {running}. Set dflash_replace to the port of one of them.")
     return servers[0] if servers and not named else None
+
+
+def _refuse_unreadable() -> None:
+    """The one that is wanted may be one whose port we cannot tell."""
+    for process in unreadable_servers():
+        raise DeployError(
+            f"{process} has rewritten its title, and how it was started cannot be read from its memory. Set "
+            "ansible_become: true; or, if it is not the one to replace, set dflash_replace to a port or to nothing."
+        )
 
 
 def _is_bystander(old: Release, settings: Settings, gpus: list[Gpu]) -> bool:

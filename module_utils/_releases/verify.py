@@ -8,7 +8,6 @@ from .._core.errors import DeployError
 from .._core.waiting import wait_until
 from .._engines import vllm
 from .._engines.client import Endpoint, RequestError
-from .._host.ports import listens
 from .._host.processes import Process
 from .._services.base import Service
 from .acceptance import measure_acceptance
@@ -27,7 +26,7 @@ def await_health(service: Service, main: Process | None, timeout: float) -> None
 
     if not wait_until(healthy, timeout):
         raise DeployError(f"It was not healthy after {timeout:g} s. If it needs longer, raise dflash_start_timeout.")
-    if listens(service.processes(), endpoint.port) is False:
+    if service.holds_port() is False:
         raise DeployError(f"Another process answers on {endpoint}. Stop whatever starts that one again.")
 
 

@@ -1,60 +1,176 @@
-"""A server that was started by hand."""
+"""A server that was started by hand: by nohup, in a terminal, or by a script that keeps it running."""
 
 from __future__ import annotations
 
+import contextlib
+import os
+import re
+import signal
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
-from .._adoption.running import running_servers
+from .._adoption.lineage import is_named
+from .._adoption.loops import loops_around, waiting_prompt
+from .._adoption.running import RunningServer, running_servers
 from .._adoption.units import owning_unit
+from .._core.errors import DeployError
+from .._core.waiting import wait_until
+from .._engines.recognise import recognise
 from .._host import systemd
 from .._host.ports import listens
-from .._host.processes import Process, end_tree, with_descendants
+from .._host.processes import Process, all_processes, kill_tree, with_descendants
 from .._releases.instance import Instance
-from .._releases.release import Release
-from .base import STOP_GRACE, Service
+from .._releases.release import Launch, Release
+from .adopted import Adopted
+from .base import STOP_GRACE
+from .launcher import spawn
 from .log_file import LogTail
+from .windows import start_in_window
+
+# How long a script may spend on other things before it starts its server.
+_LOOP_TIMEOUT = 120
+_IMPORT_TIMEOUT = 60
+_MISSING = 42
+_FIND_PACKAGE = f"import importlib.util, sys; sys.exit(0 if importlib.util.find_spec(sys.argv[1]) else {_MISSING})"
+# These suspend themselves when their child is suspended, and would stay so.
+_MIRRORS_ITS_CHILD = re.compile(r"sudo|su|runuser")
 
 
-class AdoptedProcess(Service):
+class AdoptedProcess(Adopted):
     def __init__(self, instance: Instance, release: Release) -> None:
         super().__init__(instance, release)
         own_log = instance.folder / "logs" / f"{release.id}.log"
         paths = dict.fromkeys(filter(None, (str(own_log), release.launch.stdout, release.launch.stderr)))
         self._tails = [LogTail(Path(path)) for path in paths]
 
+    def _is_ours(self, server: RunningServer) -> bool:
+        launch, port = self.release.launch, self.release.endpoint.port
+        # The same words, such as `--config config.yaml`, start another server in another folder.
+        alike = server.argv[1:] == launch.argv[1:] and server.cwd == launch.cwd
+        if not alike or server.container:
+            return False
+        return server.port == port or bool(listens([server.process], port))
+
+    def _server(self) -> Process | None:
+        return next((server.process for server in running_servers() if self._is_ours(server)), None)
+
+    def _recorded_loops(self) -> list[Process]:
+        """Find the loop even while it sleeps between two servers. One script may serve two ports."""
+        loop, found = self.release.loop, []
+        for process in all_processes() if loop else []:
+            with contextlib.suppress(OSError):
+                if loop and process.argv() == loop.argv and process.environment() == loop.env:
+                    found.append(process)
+        servers = running_servers() if found else []
+        elsewhere = [each.process for each in servers if each.port != self.release.endpoint.port]
+        return [each for each in found if not any(each in other.ancestors() for other in elsewhere)]
+
+    def _loops(self, server: Process | None) -> list[Process]:
+        """Return the loops that run nothing else."""
+        around = [loop.process for loop in loops_around(server) if not loop.others] if server else []
+        return [*around, *self._recorded_loops()]
+
+    def _members(self) -> set[Process]:
+        server = self._server()
+        return {*([server] if server else []), *self._loops(server)}
+
     def main_process(self) -> Process | None:
-        launch = self.release.launch
-        for server in running_servers():
-            # The same words, such as `--config config.yaml`, start another server in another folder.
-            alike = server.process.argv()[1:] == launch.argv[1:] and server.process.link("cwd") == launch.cwd
-            port = self.release.endpoint.port
-            if alike and server.in_our_namespaces and (server.port == port or listens([server.process], port)):
-                return server.process
-        return None
+        # A server may have a title that hides it until it listens.
+        return self._server() or next(iter(self._noted("started")), None)
 
     def processes(self) -> set[Process]:
-        main = self.main_process()
-        return with_descendants([main] if main else [])
+        return super().processes() | with_descendants(self._noted("started"))
+
+    def check_startable(self) -> None:
+        super().check_startable()
+        launch = self.release.launch
+        command = recognise(["python", *launch.argv[1:]])
+        if command and not command.is_module:
+            self._check_files(os.path.join(launch.cwd, command.entry))
+        elif command and self._lacks(package := command.entry.partition(".")[0]):
+            raise self._gone(f"the package {package} of {launch.program}")
+
+    def _lacks(self, package: str) -> bool:
+        """Ask its own Python, which imports nothing of the package to answer."""
+        launch = self.release.launch
+        trial = spawn(replace(launch, argv=[launch.argv[0], "-Bc", _FIND_PACKAGE, package], stdout=None, stderr=None))
+        try:
+            return trial.wait(_IMPORT_TIMEOUT) == _MISSING
+        except subprocess.TimeoutExpired:
+            trial.kill()
+            return False
 
     def start(self, timeout: float) -> Process | None:
+        # A stop that was cut short leaves them suspended.
+        for loop in self._loops(self._server()):
+            loop.signal(signal.SIGCONT)
         if main := self.main_process():
             return main
-        with self.instance.log_file(self.release.id).open("ab") as log:
-            started = subprocess.Popen(
-                self.launcher(), stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-            )
-        return Process.find(started.pid)
+        self._end_leftovers()
+        if self.release.loop and (server := self._start_loop(self.release.loop, min(timeout, _LOOP_TIMEOUT))):
+            return server
+        started = self._launch(self.release.launch)
+        self._note("started", {started} if started else set())
+        return started
+
+    def _start_loop(self, loop: Launch, timeout: float) -> Process | None:
+        """Return None, with nothing left running, unless the script starts the very server that was recorded."""
+        if not self._recorded_loops():
+            with contextlib.suppress(DeployError):
+                self._launch(loop)
+        seen: set[Process] = set()
+
+        def settled() -> bool:
+            # Twice, since one look can miss a script that is just leaving its loop in the background.
+            tree = with_descendants(self._recorded_loops() or self._recorded_loops())
+            seen.update(tree)
+            return not tree or any(server.process in tree for server in running_servers())
+
+        wait_until(settled, timeout)
+        if server := self._server():
+            return server
+        kill_tree([*seen, *self._recorded_loops()])
+        return None
+
+    def _launch(self, launch: Launch) -> Process | None:
+        terminal = self.release.terminal
+        if terminal and (pid := start_in_window(terminal, launch, self.instance.layout.agent)):
+            return Process.find(pid)
+        with contextlib.ExitStack() as files:
+            output = subprocess.DEVNULL
+            # A full disk must not keep a server from being restored.
+            with contextlib.suppress(OSError):
+                output = files.enter_context(self.instance.log_file(self.release.id).open("ab")).fileno()
+            return Process.find(spawn(launch, output).pid)
 
     def stop(self, grace: float = STOP_GRACE) -> None:
-        main = self.main_process()
-        if main is None:
-            return
+        self._stop_once(grace)
+        # A loop that could not be suspended may have forked as it was killed.
+        if self._members():
+            self._stop_once(0)
+
+    def _stop_once(self, grace: float) -> None:
+        server = self.main_process()
+        self._note_processes()
         # A unit made by systemd-run vanishes once stopped, so its server is adopted as a process.
-        if unit := owning_unit(main):
+        if server and (unit := owning_unit(server)):
             systemd.stop(unit.name, grace, unit.user)
-        else:
-            end_tree(main, grace)
+        elif server:
+            self._prevent_respawn(server)
+        self._end(server, grace)
+
+    def _prevent_respawn(self, server: Process) -> None:
+        # As after Ctrl-C, the shell drops the rest of its command line once the server has ended.
+        if prompt := waiting_prompt(server):
+            prompt.signal(signal.SIGINT)
+        for loop in loops_around(server):
+            parent = Process.find(loop.process.parent)
+            if loop.others:
+                loop.process.signal(signal.SIGKILL)
+            elif not (parent and is_named(parent, _MIRRORS_ITS_CHILD)):
+                # Its death could hang up the terminal, or close a pipe, under a server that is still draining.
+                loop.process.signal(signal.SIGSTOP)
 
     def log(self) -> str:
         return "".join(tail.read() for tail in self._tails)

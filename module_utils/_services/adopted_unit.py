@@ -67,8 +67,11 @@ class AdoptedUnit(Adopted):
         # A unit that leaves its server to nohup has no main process.
         return self._server() or systemd.main_process(self._unit.name, self._unit.user)
 
-    def check_startable(self) -> None:
+    def _check_program(self) -> None:
         self._check_files()
+
+    def check_startable(self) -> None:
+        self._check_program()
         if systemd.is_running(self._unit.user) and (state := self._show("LoadState")) != "loaded":
             raise DeployError(f"{self.release} could not be started: its unit is {state}. Put it back first.")
 

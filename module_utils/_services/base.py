@@ -8,6 +8,7 @@ import sys
 import time
 
 from .._core.errors import DeployError
+from .._host.ports import listens
 from .._host.processes import Process
 from .._releases.instance import Instance
 from .._releases.release import Launch, Release
@@ -42,6 +43,10 @@ class Service(abc.ABC):
     def log(self) -> str:
         """Return what the server has printed since this object was made."""
 
+    def holds_port(self) -> bool | None:
+        """Say whether the port leads to this server, or None where that cannot be seen."""
+        return listens(self.processes(), self.release.endpoint.port)
+
     def starts_at_boot_as_recorded(self) -> bool:
         return True
 
@@ -53,7 +58,13 @@ class Service(abc.ABC):
         launch = self.release.launch
         for path in paths or (launch.program, launch.cwd):
             if not os.path.exists(path) and not launch.account.may(os.F_OK, path):
-                raise DeployError(f"{self.release} could not be started: {path} is gone. Put it back first.")
+                raise self._gone(path)
+
+    def _gone(self, what: str) -> DeployError:
+        advice = "Put it back first"
+        if self.release.adopted and self.main_process():
+            advice += ", or give up the way back: stop it yourself, and set dflash_replace to nothing"
+        return DeployError(f"{self.release} could not be started: {what} is gone. {advice}.")
 
     def _check_launch(self, launch: Launch) -> None:
         """Ask what the launcher will: it enters the folder as root or as the user, and runs the program as the user."""

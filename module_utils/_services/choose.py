@@ -8,7 +8,9 @@ from .._core.errors import DeployError
 from .._host import systemd
 from .._releases.instance import Instance
 from .._releases.release import Release
+from .adopted_container import AdoptedContainer, AdoptedContainerUnit
 from .adopted_process import AdoptedProcess
+from .adopted_program import AdoptedProgram
 from .adopted_unit import AdoptedUnit
 from .base import Service
 from .own_unit import OwnUnit
@@ -19,6 +21,9 @@ _SERVICES: dict[str, type[Service]] = {
     "supervisord": Supervised,
     "unit": AdoptedUnit,
     "process": AdoptedProcess,
+    "program": AdoptedProgram,
+    "container": AdoptedContainer,
+    "container unit": AdoptedContainerUnit,
 }
 
 

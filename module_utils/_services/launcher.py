@@ -6,8 +6,10 @@ import contextlib
 import os
 import resource
 import signal
+import subprocess
 from typing import NoReturn
 
+from .._core.errors import DeployError
 from .._host.processes import all_processes, kill_tree
 from .._releases.release import Launch, Release
 
@@ -32,9 +34,35 @@ def _enter_as_user(launch: Launch) -> None:
 
 
 def become_server(release: Release) -> NoReturn:
-    launch = release.launch
     if release.runner == "supervisord":
         _kill_orphans()
+    become(release.launch)
+
+
+def become(launch: Launch) -> NoReturn:
+    _prepare(launch)
+    os.execve(launch.program, launch.argv, launch.env)
+
+
+def spawn(launch: Launch, output: int = subprocess.DEVNULL) -> subprocess.Popen[bytes]:
+    """Start it in a session of its own. It has its own command line by the time that this returns."""
+    try:
+        return subprocess.Popen(
+            launch.argv,
+            executable=launch.program,
+            env=launch.env,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            preexec_fn=lambda: _prepare(launch),
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        cause = error.strerror if isinstance(error, OSError) else f"{launch.cwd} cannot be entered"
+        raise DeployError(f"{launch.program} cannot be run as {launch.account.name}: {cause}.") from error
+
+
+def _prepare(launch: Launch) -> None:
     for name, (soft, hard) in launch.limits.items():
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(getattr(resource, name), (soft, hard))
@@ -47,4 +75,3 @@ def become_server(release: Release) -> NoReturn:
                 os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666), descriptor)
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
-    os.execve(launch.program, launch.argv, launch.env)

@@ -27,11 +27,15 @@ def snapshot_in(repo_folder: Path, revision: str = "main") -> Path | None:
     return snapshot if snapshot.is_dir() else None
 
 
-def cached_snapshots(repo: str, env: Mapping[str, str], home: str, options: Mapping[str, object]) -> list[Path]:
-    """Look where huggingface_hub would, for a process with this environment and these vLLM options."""
+def cache_folder(env: Mapping[str, str], home: str) -> str:
     cache_home = env.get("XDG_CACHE_HOME") or f"{home}/.cache"
     cache = env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE")
-    cache = cache or f"{env.get('HF_HOME') or cache_home + '/huggingface'}/hub"
+    return cache or f"{env.get('HF_HOME') or cache_home + '/huggingface'}/hub"
+
+
+def cached_snapshots(repo: str, env: Mapping[str, str], home: str, options: Mapping[str, object]) -> list[Path]:
+    """Look where huggingface_hub would, for a process with this environment and these vLLM options."""
+    cache = cache_folder(env, home)
     caches = [re.sub(r"^~(?=/)", lambda _: home, str(each)) for each in (options.get("download-dir"), cache) if each]
     revision = str(options.get("revision") or "main")
     found = (snapshot_in(Path(each) / f"models--{repo.replace('/', '--')}", revision) for each in caches)

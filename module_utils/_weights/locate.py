@@ -61,6 +61,8 @@ def locate(wanted: Wanted, old: Release | None, memo: Memo, check_mode: bool) ->
             return {"model": describe(wanted.kind, path, memo, check_mode, wanted.sha256)}
     served = str(old.profile.options.get("model") or "") if old and wanted.kind == "target" else ""
     source = wanted.source or served
+    if not source and old and old.container:
+        raise DeployError(f"The model of {old} is inside its container, and vLLM runs outside. Set dflash_target.")
     if not source:
         raise DeployError("No server runs here whose model could be the target. Set dflash_target.")
     # By its hub id too: the first deploy has resolved that, perhaps to a revision other than the newest.
@@ -83,6 +85,7 @@ def locate(wanted: Wanted, old: Release | None, memo: Memo, check_mode: bool) ->
 
 
 def _snapshots(repo: str, old: Release | None, with_options: bool) -> list[Path]:
-    env = old.launch.env if old else dict(os.environ)
+    # A container's profile has its paths as the host sees them.
+    env = (old.profile.env if old.container else old.launch.env) if old else dict(os.environ)
     home = env.get("HOME") or (old.launch.account if old else Account.ours()).home or "/"
     return cached_snapshots(repo, env, home, old.profile.options if old and with_options else {})

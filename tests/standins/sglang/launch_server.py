@@ -1,6 +1,7 @@
 """`python -m sglang.launch_server`. Like the real one, it answers to any model name."""
 
 import argparse
+import os
 import sys
 import time
 from pathlib import Path
@@ -70,6 +71,11 @@ def main():
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--enable-metrics", action="store_true")
     options, _ = parser.parse_known_args(_with_config(sys.argv[1:]))
+    if title := os.environ.get("STANDIN_TITLE"):
+        # Lab hosts lack this package.
+        from setproctitle import setproctitle
+
+        setproctitle(title)
     lifecycle.run(Sglang(options))
 
 

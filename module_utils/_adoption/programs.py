@@ -1,0 +1,126 @@
+"""Finding which program of the operator's supervisord a server is."""
+
+from __future__ import annotations
+
+import configparser
+import contextlib
+import fnmatch
+import glob
+import os
+import re
+
+from .._core.errors import DeployError
+from .._host.processes import Process
+from .._host.supervisor import Control
+from .._releases.release import Hold, Program
+from .lineage import is_wrapper
+from .loops import launchers
+from .titles import original_environment
+
+_USUAL_CONFIGS = (
+    "supervisord.conf",
+    "etc/supervisord.conf",
+    "/etc/supervisord.conf",
+    "/etc/supervisor/supervisord.conf",
+)
+_HOLD = """\
+; Written by dflash-deploy, and removed by rollback.yml. This program's port and GPUs now belong to vLLM.
+; The command is repeated so that supervisord still starts if the program's own section is deleted.
+[{section}]
+command = {command}
+autostart = false
+"""
+_WAY_OUT = "or stop the server yourself and set dflash_replace to nothing"
+
+
+def _is_supervisord(process: Process) -> bool:
+    words = [process.name, *map(os.path.basename, process.argv()[:5])]
+    return any(re.fullmatch(r"(supervisor\.)?supervisord(\.py)?", word) for word in words)
+
+
+def program_of(server: Process) -> Program | None:
+    """Return None too for a server that someone started in a session that supervisord provides, such as Jupyter's."""
+    chain = [server, *launchers(server)]
+    chain += chain[-1].ancestors()[:1]
+    at = next((index for index, each in enumerate(chain) if _is_supervisord(each)), None)
+    if not at or not all(map(is_wrapper, chain[1:at])):
+        return None
+    supervisord, child = chain[at], chain[at - 1]
+    url = original_environment(child).get("SUPERVISOR_SERVER_URL")
+    if not url:
+        raise DeployError(
+            f"The server runs under {supervisord}, which has no control socket. Give its configuration "
+            f"[unix_http_server] and [rpcinterface:supervisor] and reload it, {_WAY_OUT}."
+        )
+    config = _Config(supervisord)
+    if url.startswith("unix://"):
+        url = "unix://" + os.path.join(supervisord.link("cwd") or "/", url.removeprefix("unix://"))
+    control = Control(url, config.login(url))
+    try:
+        entry = next(each for each in control.call("getAllProcessInfo") if each["pid"] == child.pid)
+    except (DeployError, StopIteration) as error:
+        raise DeployError(
+            f"The server runs under {supervisord}, which cannot be controlled. {error} Set ansible_become: true, "
+            f"make `supervisorctl status` work with its configuration, {_WAY_OUT}."
+        ) from error
+    group, name = entry["group"], entry["name"]
+    return Program(name if name == group else f"{group}:{name}", control, supervisord.account(), config.hold(name))
+
+
+class _Config:
+    """As much of supervisord's configuration as can be found and read."""
+
+    def __init__(self, supervisord: Process) -> None:
+        self._parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=(";", "#"))
+        self._env = supervisord.environment()
+        self._patterns: list[str] = []
+        self._files: list[str] = []
+        with contextlib.suppress(configparser.Error, ValueError, StopIteration):
+            main = next(filter(os.path.isfile, self._candidates(supervisord)))
+            self._read(main)
+            patterns = self._get("include", "files").split()
+            self._patterns = [os.path.normpath(os.path.join(os.path.dirname(main), each)) for each in patterns]
+            for pattern in self._patterns:
+                for path in sorted(glob.glob(pattern)):
+                    self._read(path)
+
+    def _candidates(self, supervisord: Process) -> list[str]:
+        argv = supervisord.argv()
+        script = next((word for word in argv if "supervisord" in os.path.basename(word)), "")
+        prefix = os.path.dirname(os.path.dirname(script))
+        named = re.search(r"\0(?:-[ns]*c\0?|--configuration[=\0])([^\0]+)", "\0".join(argv))
+        names = (
+            [named[1]] if named else [f"{prefix}/etc/supervisord.conf", f"{prefix}/supervisord.conf", *_USUAL_CONFIGS]
+        )
+        folders = list(filter(None, (supervisord.link("cwd"), self._env.get("PWD"))))
+        return [os.path.join(folder, name) for name in names for folder in folders]
+
+    def _read(self, path: str) -> None:
+        self._files += self._parser.read(path, encoding="utf-8")
+        for section in self._parser.sections():
+            for name, value in self._parser.items(section):
+                self._parser.set(section, name, value.replace("%(here)s", os.path.dirname(path)))
+
+    def _get(self, section: str, name: str) -> str:
+        value = self._parser.get(section, name, fallback="")
+        return re.sub(r"%%|%\(ENV_(\w+)\)s", lambda match: self._env.get(match[1], "") if match[1] else "%", value)
+
+    def login(self, url: str) -> str | None:
+        for section in ("unix_http_server" if url.startswith("unix:") else "inet_http_server", "supervisorctl"):
+            user, password = self._get(section, "username"), self._get(section, "password")
+            if user and not password.startswith("{SHA}"):
+                return f"{user}:{password}"
+        return None
+
+    def hold(self, name: str) -> Hold | None:
+        """A file that is read later overrides an earlier one, so the operator's own need not change."""
+        section = f"program:{name}"
+        command = self._parser.get(section, "command", fallback=None)
+        if not command or self._get(section, "numprocs") not in ("", "1"):
+            return None
+        for pattern in reversed(self._patterns):
+            folder, names = os.path.split(pattern)
+            file = f"zz-dflash-hold-{name}{os.path.splitext(names)[1]}"
+            if os.path.isdir(folder) and fnmatch.fnmatchcase(file, names):
+                return Hold(f"{folder}/{file}", _HOLD.format(section=section, command=command.replace("\n", "\n  ")))
+        return None

@@ -1,0 +1,66 @@
+"""Seeing through a process title that has been rewritten."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+
+from .._engines.recognise import ServerCommand, is_python, recognise
+from .._host import python_memory
+from .._host.ports import listening_addresses
+from .._host.processes import Process
+
+_ENGINE_TITLE = re.compile(r"sglang|vllm", re.IGNORECASE)
+_WORKER_TITLE = re.compile(r"::.*(schedul|token|engine|worker|control|coordinat)", re.IGNORECASE)
+
+
+def _runs_python(process: Process) -> bool:
+    return is_python((process.link("exe") or "").removesuffix(" (deleted)"))
+
+
+def _command_in(argv: list[str]) -> ServerCommand | None:
+    """A link or `exec -a` may have changed the first word."""
+    return recognise(["python", *argv[1:]])
+
+
+def _may_hide_a_server(process: Process) -> bool:
+    """Keep out of the memory of processes that have nothing to do with us."""
+    title = [word for word in process.argv() if word.strip()]
+    if len(title) != 1 or _WORKER_TITLE.search(title[0]) or not _runs_python(process):
+        return False
+    return bool(_ENGINE_TITLE.search(title[0]) or listening_addresses(process))
+
+
+@functools.cache
+def _recovered_argv(process: Process) -> list[str] | None:
+    with contextlib.suppress(OSError):
+        return next(filter(_command_in, python_memory.argument_lists(process)), None)
+    return None
+
+
+def original_argv(process: Process) -> list[str]:
+    return (_may_hide_a_server(process) and _recovered_argv(process)) or process.argv()
+
+
+def original_environment(process: Process) -> dict[str, str]:
+    # setproctitle spills over into the environment, and clears it.
+    first = (process.folder / "environ").read_bytes().partition(b"\0")[0]
+    if not re.match(rb"[^=\s]+=", first) and original_argv(process) != process.argv():
+        return python_memory.environment(process)
+    return process.environment()
+
+
+def server_command(process: Process) -> ServerCommand | None:
+    argv = original_argv(process)
+    command = _command_in(argv)
+    return command if command and (is_python(argv[0]) or _runs_python(process)) else None
+
+
+def is_unreadable_server(process: Process) -> bool:
+    """Say whether only its title tells of a server. Another user's sockets are hidden from us too."""
+    title = [word for word in process.argv() if word.strip()]
+    if len(title) != 1 or not _ENGINE_TITLE.match(title[0]) or _WORKER_TITLE.search(title[0]):
+        return False
+    hidden = process.link("exe") is None
+    return hidden or (_runs_python(process) and bool(listening_addresses(process)) and not server_command(process))

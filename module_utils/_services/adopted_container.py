@@ -1,0 +1,137 @@
+"""The operator's Docker or podman container. It is stopped, and never removed."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import signal
+import time
+
+from .._adoption.running import RunningServer, running_servers, server_among
+from .._core.errors import DeployError
+from .._core.waiting import wait_until
+from .._host.commands import CommandError
+from .._host.processes import Process, with_descendants
+from .._releases.release import Container
+from .adopted import Adopted
+from .adopted_unit import AdoptedUnit
+from .base import STOP_GRACE
+
+# At boot the guard may be earlier than Docker.
+_ENGINE_TIMEOUT = 60
+_STOP_MARGIN = 60
+
+
+class AdoptedContainer(Adopted):
+    @property
+    def _container(self) -> Container:
+        assert self.release.container is not None
+        return self.release.container
+
+    def _init(self) -> Process | None:
+        with contextlib.suppress(CommandError):
+            return Process.find(self._container.engine.inspect(self._container.name)["State"]["Pid"])
+        return None
+
+    def _members(self) -> set[Process]:
+        return with_descendants(filter(None, [self._init()]))
+
+    def main_process(self) -> Process | None:
+        return self._init()
+
+    def holds_port(self) -> bool | None:
+        # A published port is held by a proxy, or by a firewall rule alone.
+        return None
+
+    def check_startable(self) -> None:
+        try:
+            details = self._container.engine.inspect(self._container.name)
+        except CommandError as error:
+            raise DeployError(f"{self.release} could not be started. Put the container back first. {error}") from error
+        # Docker would put an empty folder in the place of one that is gone.
+        if sources := [each["Source"] for each in details.get("Mounts") or [] if each.get("Type") == "bind"]:
+            self._check_files(*sources)
+
+    def _set_restart_policy(self, policy: str) -> None:
+        container = self._container
+        # podman heeds a stop, except that podman-restart.service starts the `always` ones at boot.
+        matters = container.restart_policy == "always" or container.engine.name == "docker"
+        if matters and container.restart_policy != "no" and container.engine.can_change_restart_policy():
+            try:
+                container.engine.run("update", f"--restart={policy}", container.name)
+            except CommandError as error:
+                if "no space left" not in str(error).lower():
+                    raise
+
+    def _await_engine(self) -> None:
+        def answers() -> bool:
+            with contextlib.suppress(CommandError):
+                return bool(self._container.engine.run("version"))
+            return False
+
+        wait_until(answers, _ENGINE_TIMEOUT, interval=1)
+
+    def start(self, timeout: float) -> Process | None:
+        self._await_engine()
+        if not self._init():
+            self._end_leftovers()
+            self._container.engine.run("start", self._container.name, timeout=max(timeout, _ENGINE_TIMEOUT))
+        self._set_restart_policy(self._container.restart_policy)
+        return self._init()
+
+    def stop(self, grace: float = STOP_GRACE) -> None:
+        self._await_engine()
+        container, init = self._container, self._init()
+        try:
+            self._set_restart_policy("no")
+        except CommandError:
+            # One that has been removed cannot come back.
+            if init:
+                raise
+        deadline = time.monotonic() + grace
+        self._note_processes()
+        server = server_among(self._members(), self.release.endpoint.port)
+        # The engine signals only the first process, and a shell does not pass that on.
+        if server and server != init:
+            server.signal(signal.SIGTERM)
+            wait_until(lambda: not server.alive(), grace, interval=0.02)
+            deadline = 0
+        seconds = max(math.ceil(deadline - time.monotonic()), 0)
+        with contextlib.suppress(CommandError):
+            container.engine.run("stop", "-t", str(seconds), container.name, timeout=seconds + _STOP_MARGIN)
+        self._end(server, deadline - time.monotonic())
+
+    def log(self) -> str:
+        with contextlib.suppress(CommandError):
+            return self._container.engine.logs(self._container.name, self._since)
+        return ""
+
+
+class AdoptedContainerUnit(AdoptedUnit):
+    """A unit that runs a container. It may make a new one each time, so the port tells which is its."""
+
+    def _running(self) -> RunningServer | None:
+        port = self.release.endpoint.port
+        return next((each for each in running_servers() if each.container and each.port == port), None)
+
+    def _server(self) -> Process | None:
+        running = self._running()
+        return running.process if running else None
+
+    def _members(self) -> set[Process]:
+        return super()._members() | with_descendants(filter(None, [self._server()]))
+
+    def holds_port(self) -> bool | None:
+        return self._server() is not None
+
+    def _check_program(self) -> None:
+        assert self.release.container is not None
+        self._check_files(self.release.container.engine.command[0])
+
+    def stop(self, grace: float = STOP_GRACE) -> None:
+        running = self._running()
+        super().stop(grace)
+        # It may have a restart policy of its own as well.
+        if running and running.container:
+            with contextlib.suppress(CommandError):
+                running.container.engine.run("stop", "-t", "0", running.container.name)
