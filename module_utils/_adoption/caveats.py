@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from .._releases.release import Release
 from .loops import loops_around
 from .running import RunningServer
@@ -10,6 +12,9 @@ from .units import may_start_at_boot
 
 def caveats(server: RunningServer, release: Release) -> list[str]:
     found = []
+    model = str(release.profile.options.get("model"))
+    if model.startswith(("/", "./")) and not release.launch.account.may(os.F_OK, os.path.join(server.cwd, model)):
+        found.append(f"The model of {server}, {model}, is no longer there. A rollback needs it back.")
     if release.runner == "process":
         if unit := may_start_at_boot(server.process):
             found.append(f"{server} was started inside {unit}, which may start it again at boot.")

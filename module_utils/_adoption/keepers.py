@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .._core.errors import DeployError
 from .._host import systemd
@@ -12,8 +12,9 @@ from .._releases.release import Container, Launch, Program, Terminal, Unit
 from .._services.adopted_unit import boot_links
 from .._services.own_unit import UNIT_PREFIX
 from .containers import WAY_OUT, RunningContainer
+from .launchers import launchers
 from .lineage import is_named, lives_for, started_by
-from .loops import Loop, capture_loop, launchers, loops_around
+from .loops import Loop, capture_loop, loops_around
 from .programs import program_of
 from .running import RunningServer, running_servers
 from .terminals import terminal_of
@@ -27,6 +28,7 @@ class Keeper:
     runner: str
     unit: Unit | None = None
     loop: Launch | None = None
+    respawners: list[str] = field(default_factory=list)
     terminal: Terminal | None = None
     program: Program | None = None
     container: Container | None = None
@@ -50,7 +52,8 @@ def keeper_of(server: RunningServer) -> Keeper:
         _refuse_hanging_up_on_others(server, loop)
     launch = capture_loop(server.process, loops)
     user = launch.account if launch else server.process.account()
-    return Keeper("process", loop=launch, terminal=terminal_of(server.process, user.uid))
+    marks = [loop.mark for loop in loops]
+    return Keeper("process", loop=launch, respawners=marks, terminal=terminal_of(server.process, user.uid))
 
 
 def _refuse_ending_our_container(server: RunningServer, doomed: Process) -> None:

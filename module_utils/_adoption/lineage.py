@@ -13,6 +13,7 @@ from .._host.processes import Process, all_processes, with_descendants
 _SHELL = re.compile(r"(a|ba|da|z|k|c|tc|fi)?sh")
 _WRAPPER = re.compile(
     r".+\.sh|env|sudo|su|runuser|gosu|timeout|time|flock|uv|uvx|conda|mamba|micromamba|poetry|pixi|pipenv"
+    r"|pdm|hatch|make|just|setsid"
 )
 _MULTIPLEXER = re.compile(r"tmux.*|screen|dtach|abduco", re.IGNORECASE)
 _INIT = re.compile(r"tini(-static)?|docker-init|podman-init|dumb-init|catatonit")

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import os
 import re
 from dataclasses import dataclass, replace
 
 from .._core.errors import DeployError
+from .._core.files import short_digest
 from .._host.impersonation import as_user
-from .._host.ports import listening_addresses
 from .._host.processes import Process, all_processes, with_descendants
 from .._releases.release import Launch
 from .capture import capture_launch
-from .lineage import Script, age, is_named, is_prompt, is_shell, is_wrapper, script_in, strangers
+from .launchers import launchers, script_of
+from .lineage import Script, age, is_shell, strangers
 from .scripts import loops_in, path_of, text_of
 from .titles import original_environment
 
-_INTERPRETER = re.compile(r"python[\d.]*t?|perl|ruby|node")
+_REPEATS = re.compile(r"(?m)^\s*(while\b|loop\b|for \w+ in (range|(itertools\.)?count)\()")
 _CHANGES_FOLDER = re.compile(r"\b(cd|pushd|chdir)\b")
 
 
@@ -28,18 +28,10 @@ class Loop:
     # What else runs under it, and must outlive it.
     others: list[Process]
 
-
-def launchers(server: Process) -> list[Process]:
-    """Return the scripts and the like above a server, the nearest first. None of them is running us."""
-    us = Process.find(os.getpid())
-    ours = {us, *us.ancestors()} if us else set()
-
-    def is_launcher(process: Process) -> bool:
-        if process in ours or process.pid == 1 or (is_prompt(process) and not process.forked):
-            return False
-        return is_wrapper(process) or is_named(process, _INTERPRETER)
-
-    return list(itertools.takewhile(is_launcher, server.ancestors()))
+    @property
+    def mark(self) -> str:
+        """A name for the record, so that a stop ends only what a survey has judged."""
+        return short_digest([self.process.argv(), self.process.forked])
 
 
 def loops_around(server: Process) -> list[Loop]:
@@ -49,7 +41,8 @@ def loops_around(server: Process) -> list[Loop]:
     for child, process in zip(chain, chain[1:]):
         others = strangers(server, with_descendants([process]) - set(chain))
         # One that has gone on to other work, or whose inner loop we have found, is not minding this server.
-        if others and (loops or age(others[-1]) > age(child)):
+        moved_on = any(each.parent == process.pid and age(each) > age(child) for each in others)
+        if moved_on or (others and loops):
             break
         with contextlib.suppress(OSError):
             if _respawns(process, alone=not others):
@@ -57,17 +50,11 @@ def loops_around(server: Process) -> list[Loop]:
     return loops
 
 
-def _script_of(process: Process) -> Script | None:
-    return script_in(process.argv()) if is_shell(process) or is_named(process, _INTERPRETER) else None
-
-
 def _respawns(process: Process, alone: bool) -> bool:
-    script = _script_of(process)
+    script = script_of(process)
     text = text_of(process, script) if script else None
     if not is_shell(process):
-        names_engine = re.search(r"sglang|vllm", " ".join([text or "", *process.argv()]), re.IGNORECASE)
-        repeats = re.search(r"(?m)^\s*(while|for|loop)\b", text or "")
-        return bool(alone and names_engine and repeats) and not listening_addresses(process)
+        return alone and bool(_REPEATS.search(text or ""))
     if text is None:
         # A subshell of a prompt, for one. Ending it costs nothing, since it has only the server.
         return alone
@@ -80,9 +67,9 @@ def capture_loop(server: Process, loops: list[Loop]) -> Launch | None:
     if not loops or loops[-1].others:
         return None
     process = loops[-1].process
-    script = _script_of(process)
+    script = script_of(process)
     text = text_of(process, script) if script else None
-    if not script or not text or (process.forked and _has_siblings(server, process)):
+    if not script or not text or (process.forked and not _is_whole_script(server, process, text)):
         return None
     path = None if script.inline else path_of(process, script)
     if path and not as_user(process.account(), lambda: os.path.exists(path)):
@@ -96,10 +83,13 @@ def capture_loop(server: Process, loops: list[Loop]) -> Launch | None:
     return replace(launch, cwd=_first_folder(launch, original_environment(server), script, path))
 
 
-def _has_siblings(server: Process, subshell: Process) -> bool:
-    """A script's background jobs share its process group, even after it has ended."""
-    group = [each for each in all_processes() if each.group == subshell.group]
-    return bool(strangers(server, set(group) - set(subshell.ancestors())))
+def _is_whole_script(server: Process, subshell: Process, text: str) -> bool:
+    """Say whether a script has ended, and left nothing behind but this loop. Its jobs share its process group."""
+    parent = Process.find(subshell.parent)
+    if (parent and parent.argv() == subshell.argv()) or not loops_in(text) - {"for"}:
+        return False
+    group = {each for each in all_processes() if each.group == subshell.group}
+    return not strangers(server, group - set(subshell.ancestors()))
 
 
 def _first_folder(loop: Launch, server_env: dict[str, str], script: Script, path: str | None) -> str:
@@ -116,12 +106,3 @@ def _first_folder(loop: Launch, server_env: dict[str, str], script: Script, path
         return os.path.isdir(folder) and os.path.exists(os.path.join(folder, wanted))
 
     return as_user(loop.account, lambda: next(filter(fits, folders), loop.cwd))
-
-
-def waiting_prompt(server: Process) -> Process | None:
-    """Return the interactive shell that has the server in its foreground, and may be in a loop of its own."""
-    chain = [server, *launchers(server)]
-    shell = Process.find(chain[-1].parent)
-    if shell and is_prompt(shell) and shell.group != shell.foreground == chain[-1].group:
-        return shell
-    return None

@@ -10,11 +10,12 @@ import os
 import re
 
 from .._core.errors import DeployError
-from .._host.processes import Process
+from .._host.ports import listening_addresses
+from .._host.processes import Process, with_descendants
 from .._host.supervisor import Control
 from .._releases.release import Hold, Program
-from .lineage import is_wrapper
-from .loops import launchers
+from .launchers import is_supervisord, launchers
+from .lineage import strangers
 from .titles import original_environment
 
 _USUAL_CONFIGS = (
@@ -33,20 +34,17 @@ autostart = false
 _WAY_OUT = "or stop the server yourself and set dflash_replace to nothing"
 
 
-def _is_supervisord(process: Process) -> bool:
-    words = [process.name, *map(os.path.basename, process.argv()[:5])]
-    return any(re.fullmatch(r"(supervisor\.)?supervisord(\.py)?", word) for word in words)
-
-
 def program_of(server: Process) -> Program | None:
     """Return None too for a server that someone started in a session that supervisord provides, such as Jupyter's."""
-    chain = [server, *launchers(server)]
-    chain += chain[-1].ancestors()[:1]
-    at = next((index for index, each in enumerate(chain) if _is_supervisord(each)), None)
-    if not at or not all(map(is_wrapper, chain[1:at])):
+    child = [server, *launchers(server)][-1]
+    supervisord = Process.find(child.parent)
+    if not supervisord or not is_supervisord(supervisord):
         return None
-    supervisord, child = chain[at], chain[at - 1]
-    url = original_environment(child).get("SUPERVISOR_SERVER_URL")
+    env = original_environment(child)
+    # As a container's first process it inherits every orphan. Its own programs lead a group in its session.
+    if supervisord.pid == 1 and (child.session, child.group) != (supervisord.session, child.pid):
+        return None
+    url = env.get("SUPERVISOR_SERVER_URL")
     if not url:
         raise DeployError(
             f"The server runs under {supervisord}, which has no control socket. Give its configuration "
@@ -57,13 +55,21 @@ def program_of(server: Process) -> Program | None:
         url = "unix://" + os.path.join(supervisord.link("cwd") or "/", url.removeprefix("unix://"))
     control = Control(url, config.login(url))
     try:
-        entry = next(each for each in control.call("getAllProcessInfo") if each["pid"] == child.pid)
-    except (DeployError, StopIteration) as error:
+        entries = [each for each in control.call("getAllProcessInfo") if each["pid"] == child.pid]
+    except DeployError as error:
         raise DeployError(
             f"The server runs under {supervisord}, which cannot be controlled. {error} Set ansible_become: true, "
             f"make `supervisorctl status` work with its configuration, {_WAY_OUT}."
         ) from error
-    group, name = entry["group"], entry["name"]
+    if not entries:
+        return None
+    group, name = entries[0]["group"], entries[0]["name"]
+    for other in strangers(server, with_descendants([child])):
+        if addresses := listening_addresses(other):
+            raise DeployError(
+                f"Stopping the supervisord program {name} would also stop {other}, which listens on port "
+                f"{addresses[0][1]}. Give that a program of its own, {_WAY_OUT}."
+            )
     return Program(name if name == group else f"{group}:{name}", control, supervisord.account(), config.hold(name))
 
 

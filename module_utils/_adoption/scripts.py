@@ -60,5 +60,6 @@ def _read(path: str) -> str | None:
     with contextlib.suppress(OSError):
         if os.path.isfile(path):
             with open(path, errors="replace") as file:
-                return file.read(_LONGEST)
+                text = file.read(_LONGEST)
+            return None if "\0" in text else text
     return None

@@ -9,8 +9,8 @@ from .._core.errors import DeployError
 from .._host.commands import run
 from .._host.processes import Process
 from .._releases.release import Terminal
+from .launchers import launchers
 from .lineage import is_multiplexer
-from .loops import launchers
 from .titles import original_environment
 
 

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import re
 
+from .._core.errors import DeployError
 from .._engines.recognise import ServerCommand, is_python, recognise
 from .._host import python_memory
 from .._host.ports import listening_addresses
@@ -27,9 +28,13 @@ def _command_in(argv: list[str]) -> ServerCommand | None:
 def _may_hide_a_server(process: Process) -> bool:
     """Keep out of the memory of processes that have nothing to do with us."""
     title = [word for word in process.argv() if word.strip()]
-    if len(title) != 1 or _WORKER_TITLE.search(title[0]) or not _runs_python(process):
+    if len(title) != 1 or not _runs_python(process):
         return False
-    return bool(_ENGINE_TITLE.search(title[0]) or listening_addresses(process))
+    parent = Process.find(process.parent)
+    if parent and server_command(parent):
+        return False
+    # A forked worker remembers its server's arguments, even as an orphan.
+    return bool((_ENGINE_TITLE.search(title[0]) and not process.forked) or listening_addresses(process))
 
 
 @functools.cache
@@ -47,7 +52,12 @@ def original_environment(process: Process) -> dict[str, str]:
     # setproctitle spills over into the environment, and clears it.
     first = (process.folder / "environ").read_bytes().partition(b"\0")[0]
     if not re.match(rb"[^=\s]+=", first) and original_argv(process) != process.argv():
-        return python_memory.environment(process)
+        if env := python_memory.environment(process):
+            return env
+        raise DeployError(
+            f"{process} has rewritten its title, and its environment was not found in its memory. Start it with "
+            "SPT_NOENV=1, or stop it yourself and set dflash_replace to nothing."
+        )
     return process.environment()
 
 

@@ -12,6 +12,7 @@ from .._host import systemd
 from .._host.accounts import Account
 from .._host.ports import listening_addresses
 from .._host.processes import Process
+from .launchers import launchers
 from .lineage import strangers, wrappers
 
 # People log in through these, so what runs inside was started by hand. Our guard restores such servers.
@@ -53,7 +54,7 @@ def owning_unit(server: Process) -> Placed | None:
     unit = enclosing_unit(server)
     if unit is None or _LOGINS.fullmatch(unit.name) or _SHARED.fullmatch(unit.name):
         return None
-    if systemd.main_process(unit.name, unit.user) in (server, *wrappers(server)):
+    if systemd.main_process(unit.name, unit.user) in (server, *wrappers(server), *launchers(server)):
         return unit
     members = systemd.members(unit.name, unit.user)
     return unit if server in members and not strangers(server, members) else None

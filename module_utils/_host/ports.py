@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import socket
 import struct
@@ -33,20 +34,21 @@ def _listening_sockets(port: int) -> set[str]:
     return {name for name, address in _listeners().items() if address[1] == port}
 
 
-def _open_files(process: Process) -> set[str]:
+def _sockets_of(process: Process) -> set[str]:
     targets = set()
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
         for link in (process.folder / "fd").iterdir():
             with contextlib.suppress(FileNotFoundError):
                 targets.add(os.readlink(link))
-    return targets
+    return {target for target in targets if target.startswith("socket:")}
 
 
 def listens(processes: Iterable[Process], port: int) -> bool | None:
     """Say whether one of these holds the port, or None where the kernel will not show us."""
-    sockets = _listening_sockets(port)
+    # The kernel's table is slow to read, and most processes have no socket.
+    listening = functools.cache(lambda: _listening_sockets(port))
     try:
-        return any(sockets & _open_files(process) for process in processes)
+        return any(held & listening() for held in map(_sockets_of, processes) if held)
     except PermissionError:
         return None
 
@@ -54,10 +56,10 @@ def listens(processes: Iterable[Process], port: int) -> bool | None:
 def listening_addresses(process: Process) -> list[tuple[str, int]]:
     """Return where a process listens in our network, as far as the kernel will show us."""
     try:
-        files = _open_files(process)
+        held = _sockets_of(process)
     except PermissionError:
         return []
-    return sorted(address for name, address in _listeners().items() if name in files)
+    return sorted(address for name, address in _listeners().items() if name in held) if held else []
 
 
 def check_address(listen: str, port: int) -> None:

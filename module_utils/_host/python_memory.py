@@ -7,6 +7,7 @@ differs between builds, so they are found by their shape. Nothing is written, an
 from __future__ import annotations
 
 import array
+import bisect
 import contextlib
 import itertools
 import os
@@ -44,6 +45,7 @@ class _Memory:
             if permissions.startswith("rw"):
                 start, end = (int(each, 16) for each in span.split("-"))
                 self._writable.append(_Region(start, end, "".join(file)))
+        self._starts = [region.start for region in self._writable]
 
     def statics(self, files: re.Pattern[str]) -> Iterator[array.array[int]]:
         """Yield the static variables of these files. Those that start as zero lie in the next region, unnamed."""
@@ -52,8 +54,9 @@ class _Memory:
                 end = following.end if following.start == region.end and not following.file else region.end
                 yield array.array("Q", self._read(region.start, min(end - region.start, _LARGEST_STATIC)))
 
-    def heaps(self) -> list[range]:
-        return [range(region.start, region.end) for region in self._writable if region.file == "[heap]"]
+    def is_writable(self, address: int) -> bool:
+        at = bisect.bisect_right(self._starts, address) - 1
+        return at >= 0 and address < self._writable[at].end
 
     def words(self, address: int, count: int) -> array.array[int]:
         return array.array("Q", self._read(address, count * _WORD) if address % _WORD == 0 else b"")
@@ -87,7 +90,7 @@ def argument_lists(process: Process) -> list[list[str]]:
     with _memory_of(process) as memory:
         for words in memory.statics(_PYTHON):
             for length, address in zip(words, itertools.islice(words, 1, None)):
-                if 2 < length <= _MOST_ARGUMENTS and address > _PAGE:
+                if 2 < length <= _MOST_ARGUMENTS and memory.is_writable(address):
                     with contextlib.suppress(ValueError):
                         items = (memory.terminated(each, 4) for each in memory.words(address, length))
                         found.append([item.decode(_WIDE, "surrogatepass") for item in items])
@@ -95,18 +98,20 @@ def argument_lists(process: Process) -> list[list[str]]:
 
 
 def environment(process: Process) -> dict[str, str]:
-    """Return what `environ` points to: the longest list on the heap that holds nothing but NAME=VALUE."""
+    """Return what `environ` points to: the longest list that holds nothing but NAME=VALUE."""
     best: list[bytes] = []
     with _memory_of(process) as memory:
-        heaps = memory.heaps()
         pointers = {word for words in memory.statics(_PYTHON_OR_LIBC) for word in set(words)}
-        for address in (each for heap in heaps for each in pointers if each in heap and each % _WORD == 0):
+        for address in filter(memory.is_writable, pointers):
             with contextlib.suppress(ValueError):
                 best = max(best, _variables_at(memory, address), key=len)
     return dict(os.fsdecode(entry).split("=", 1) for entry in best)
 
 
 def _variables_at(memory: _Memory, address: int) -> list[bytes]:
+    first = memory.words(address, 1)
+    if not first or not memory.is_writable(first[0]):
+        return []
     entries = []
     for pointer in array.array("Q", memory.terminated(address, _WORD)):
         entries.append(memory.terminated(pointer, 1))

@@ -127,6 +127,8 @@ class Release:
     drafter: str | None = None
     # The script that starts the server again whenever it exits.
     loop: Launch | None = None
+    # The marks of all such scripts, including those that cannot be run again.
+    respawners: list[str] = field(default_factory=list)
     terminal: Terminal | None = None
     program: Program | None = None
     container: Container | None = None

@@ -3,20 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import signal
 import subprocess
 from dataclasses import replace
 from pathlib import Path
 
+from .._adoption.launchers import waiting_prompt
 from .._adoption.lineage import is_named
-from .._adoption.loops import loops_around, waiting_prompt
+from .._adoption.loops import Loop, loops_around
 from .._adoption.running import RunningServer, running_servers
 from .._adoption.units import owning_unit
 from .._core.errors import DeployError
 from .._core.waiting import wait_until
-from .._engines.recognise import recognise
 from .._host import systemd
 from .._host.ports import listens
 from .._host.processes import Process, all_processes, kill_tree, with_descendants
@@ -66,9 +65,13 @@ class AdoptedProcess(Adopted):
         elsewhere = [each.process for each in servers if each.port != self.release.endpoint.port]
         return [each for each in found if not any(each in other.ancestors() for other in elsewhere)]
 
+    def _loops_around(self, server: Process) -> list[Loop]:
+        marks = self.release.respawners
+        return [loop for loop in loops_around(server) if loop.mark in marks] if marks else []
+
     def _loops(self, server: Process | None) -> list[Process]:
         """Return the loops that run nothing else."""
-        around = [loop.process for loop in loops_around(server) if not loop.others] if server else []
+        around = [loop.process for loop in self._loops_around(server) if not loop.others] if server else []
         return [*around, *self._recorded_loops()]
 
     def _members(self) -> set[Process]:
@@ -84,12 +87,10 @@ class AdoptedProcess(Adopted):
 
     def check_startable(self) -> None:
         super().check_startable()
-        launch = self.release.launch
-        command = recognise(["python", *launch.argv[1:]])
-        if command and not command.is_module:
-            self._check_files(os.path.join(launch.cwd, command.entry))
-        elif command and self._lacks(package := command.entry.partition(".")[0]):
-            raise self._gone(f"the package {package} of {launch.program}")
+        self._check_script()
+        command = self._command()
+        if command and command.is_module and self._lacks(package := command.entry.partition(".")[0]):
+            raise self._gone(f"the package {package} of {self.release.launch.program}")
 
     def _lacks(self, package: str) -> bool:
         """Ask its own Python, which imports nothing of the package to answer."""
@@ -154,7 +155,8 @@ class AdoptedProcess(Adopted):
         server = self.main_process()
         self._note_processes()
         # A unit made by systemd-run vanishes once stopped, so its server is adopted as a process.
-        if server and (unit := owning_unit(server)):
+        unit = owning_unit(server) if server else None
+        if unit and systemd.show(unit.name, "Transient", unit.user) == "yes":
             systemd.stop(unit.name, grace, unit.user)
         elif server:
             self._prevent_respawn(server)
@@ -164,7 +166,7 @@ class AdoptedProcess(Adopted):
         # As after Ctrl-C, the shell drops the rest of its command line once the server has ended.
         if prompt := waiting_prompt(server):
             prompt.signal(signal.SIGINT)
-        for loop in loops_around(server):
+        for loop in self._loops_around(server):
             parent = Process.find(loop.process.parent)
             if loop.others:
                 loop.process.signal(signal.SIGKILL)

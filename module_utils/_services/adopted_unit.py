@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
+import re
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 from .._adoption.running import server_among
@@ -69,11 +72,16 @@ class AdoptedUnit(Adopted):
 
     def _check_program(self) -> None:
         self._check_files()
+        self._check_script()
 
     def check_startable(self) -> None:
         self._check_program()
-        if systemd.is_running(self._unit.user) and (state := self._show("LoadState")) != "loaded":
+        if not systemd.is_running(self._unit.user):
+            return
+        if (state := self._show("LoadState")) != "loaded":
             raise DeployError(f"{self.release} could not be started: its unit is {state}. Put it back first.")
+        for program in re.findall(r"(?m)^\{ path=(/.*?) ; argv.* ignore_errors=no", self._show("ExecStart")):
+            self._check_files(program)
 
     def start(self, timeout: float) -> Process | None:
         systemd.ensure_running(self._unit.user)
@@ -81,7 +89,7 @@ class AdoptedUnit(Adopted):
         # RemainAfterExit keeps a unit active without its server, and starting an active unit does nothing.
         if state == "deactivating" or (state == "active" and not self.main_process()):
             self._stop_unit(STOP_GRACE)
-        as_user(self._unit.user, self._allow_at_boot)
+        self._change_boot_settings(self._allow_at_boot)
         self._systemctl("daemon-reload")
         if self._server():
             return self.main_process()
@@ -98,6 +106,18 @@ class AdoptedUnit(Adopted):
         if self._show("Job") not in ("", "0"):
             return bool(self._server())
         return bool(self.main_process()) or not self._members()
+
+    def _change_boot_settings(self, change: Callable[[], None]) -> None:
+        """On a full disk, the server matters more than the next boot."""
+
+        def attempt() -> None:
+            try:
+                change()
+            except OSError as error:
+                if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+                    raise
+
+        as_user(self._unit.user, attempt)
 
     def _allow_at_boot(self) -> None:
         self._hold_file.unlink(missing_ok=True)
@@ -116,7 +136,7 @@ class AdoptedUnit(Adopted):
             return
         self._systemctl("daemon-reload")
         if any(map(self._show, ("WantedBy", "RequiredBy", "BoundBy", "UpheldBy", "TriggeredBy"))):
-            as_user(user, lambda: write_atomically(self._hold_file, _HOLD.encode()))
+            self._change_boot_settings(lambda: write_atomically(self._hold_file, _HOLD.encode()))
             self._systemctl("daemon-reload")
         self._stop_unit(grace)
 

@@ -117,6 +117,20 @@ def test_another_server_of_the_same_script_is_left_alone(operator, script):
     assert [each for each in operator.processes() if str(other) in each.argv()] == [neighbour]
 
 
+@pytest.mark.parametrize("start", ["SERVER &", pytest.param("(SERVER; echo ended) &", marks=slow)])
+def test_a_script_that_is_busy_with_other_things_is_neither_ended_nor_run_again(operator, start):
+    jobs = "echo $$ >> runs\nSTART\nwhile true; do flock lock sleep 600; sleep 600; done\n"
+    operator.write("jobs.sh", "#!/bin/bash\n" + jobs.replace("START", start).replace("SERVER", operator.sglang()))
+    operator.sh("./jobs.sh &")
+    operator.adopt()
+    # By the time of the stop it looks like a loop that minds the server.
+    kill_tree(each for each in operator.processes() if each.name == "flock")
+    operator.stop()
+    operator.restore()
+    (pid,) = (operator.host.folder / "runs").read_text().split()
+    assert int(pid) in [each.pid for each in operator.processes()]
+
+
 def test_a_start_revives_a_loop_that_an_interrupted_stop_left_suspended(operator):
     operator.sh(f"bash -c {shlex.quote(LOOP.replace('SERVER', operator.sglang()))} &")
     operator.adopt()
@@ -149,7 +163,6 @@ def multiplexer_of(operator):
 def test_a_tmux_prompt_survives_and_the_server_returns_to_its_session(operator, shell, typed):
     needs("tmux", shell.split()[0])
     operator.write("run.sh", "#!/bin/bash\n" + LOOP.replace("SERVER", operator.sglang()))
-    operator.sh("true")
     tmux(operator, "new-session", "-d", "-s", "my llm", *shell.split(), "-i")
     tmux(operator, "send-keys", typed.replace("SERVER", operator.sglang()), "Enter")
 
@@ -165,7 +178,6 @@ def test_a_tmux_prompt_survives_and_the_server_returns_to_its_session(operator, 
 
 def test_a_tmux_that_ends_with_its_loop_is_made_again(operator):
     needs("tmux")
-    operator.sh("true")
     tmux(operator, "new-session", "-d", "-s", "llm ##1", LOOP.replace("SERVER", f"{operator.sglang()} >> server.log"))
 
     def it_was_asked_to_stop():
@@ -222,7 +234,7 @@ def test_conda_run_ends_with_its_server_whose_environment_is_kept(operator, how)
     assert (launch.program, launch.env["ACTIVATED"]) == (str(operator.host.folder / "env/bin/python"), "yes")
 
 
-@pytest.mark.parametrize("title", ["sglang::server", pytest.param("my model", marks=slow)])
+@pytest.mark.parametrize("title", ["sglang::http_server/tokenizer_manager", pytest.param("my model", marks=slow)])
 def test_a_rewritten_title_hides_neither_arguments_nor_environment(operator, title):
     operator.sh(f"STANDIN_TITLE='{title}' {operator.sglang()} --api-key {SECRET} &")
     assert operator.await_server().argv()[0] == title

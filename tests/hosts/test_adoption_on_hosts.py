@@ -67,8 +67,11 @@ def test_system_units_of_every_shape_stay_stopped_and_come_back(host):
         "forking": "Type=forking\nPIDFile=/run/s.pid\nExecStart=/bin/sh -c 'SERVER & echo $$! > /run/s.pid'",
         "loop": "KillMode=process\nExecStart=/bin/sh -c 'while true; do SERVER; sleep 1; done'",
         "tmux": "Type=forking\nUser=deploy\nExecStart=/usr/bin/tmux -L llm new-session -d 'SERVER'",
+        "python": "Restart=always\nExecStart=/srv/launch.py SERVER",
         "dynamic": "DynamicUser=yes\nBindReadOnlyPaths=STANDINS:/mnt\nExecStart=env PYTHONPATH=/mnt SERVER",
     }
+    launcher = "#!/usr/bin/python3\nimport subprocess, sys\nsubprocess.run(sys.argv[1:])\n"
+    host.sh("cat > /srv/launch.py; chmod 755 /srv/launch.py", input=launcher)
     ports = dict(zip(shapes, range(PORT, PORT + len(shapes)), strict=True))
     for name, service in shapes.items():
         host.enable(
@@ -77,6 +80,9 @@ def test_system_units_of_every_shape_stay_stopped_and_come_back(host):
     found = {name: host.adopt(port) for name, port in ports.items()}
     assert [each.get("name", each) for each in found.values()] == [f"SGLang ({name}.service)" for name in shapes]
     before = host.sh(UNIT_FILES)
+    host.sh("mv /usr/bin/tmux /srv")
+    assert "/usr/bin/tmux is gone" in host.adopt(ports["tmux"])["refused"]
+    host.sh("mv /srv/tmux /usr/bin")
 
     for index, (name, port) in enumerate(ports.items(), start=1):
         host.stop(found[name], port)

@@ -55,6 +55,7 @@ class Operator:
             "HF_TOKEN": SECRET,
             "NOTE": AWKWARD,
         }
+        (host.folder / "old.log").touch()
         install_agent(host.instance.layout)
 
     def processes(self):
