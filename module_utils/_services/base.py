@@ -47,6 +47,10 @@ class Service(abc.ABC):
         """Say whether the port leads to this server, or None where that cannot be seen."""
         return listens(self.processes(), self.release.endpoint.port)
 
+    def read_log_from(self, since: float) -> None:
+        """Have `log` reach back to an earlier time, as nearly as it can."""
+        self._since = since
+
     def starts_at_boot_as_recorded(self) -> bool:
         return True
 

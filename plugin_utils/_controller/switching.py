@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import getpass
-import socket
 import time
 import uuid
 
@@ -22,7 +20,7 @@ class Switching(Action):
     def work(self, arguments: Json, variables: Json) -> Json:
         # A host that is dead from the start is reported at once.
         self._reach()
-        caller = {"name": f"{getpass.getuser()}@{socket.gethostname()}", "attempt": uuid.uuid4().hex}
+        caller = {"name": arguments["settings"]["run"]["name"], "attempt": uuid.uuid4().hex}
         result: Json = {}
         for call in range(_MOST_CALLS):
             try:
@@ -33,7 +31,9 @@ class Switching(Action):
             # Only a module that gave no answer of its own has its raw output attached.
             if not result.get("unreachable") and "module_stdout" not in result:
                 break
-            self._display.warning(f"{variables['inventory_hostname']}: contact is lost. The host carries on by itself.")
+            # A warning would be held back until the task ends.
+            news = f"{variables['inventory_hostname']}: contact is lost. The host carries on by itself."
+            self._display.display(news, color="yellow")
             self._wait_for_host(arguments["settings"]["confirm_timeout"])
         return result
 

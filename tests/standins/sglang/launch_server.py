@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from standin import lifecycle
-from standin.engine import Engine, prometheus
+from standin.engine import Engine, add_parser_flags, prometheus
 
 VERSION = "1.0.1"
 
@@ -15,6 +15,7 @@ VERSION = "1.0.1"
 class Sglang(Engine):
     owner = "sglang"
     worker_title = "sglang::scheduler"
+    reasoning_field = "reasoning_content"
     ready_line = "The server is fired up and ready to roll!"
 
     def __init__(self, options):
@@ -27,8 +28,8 @@ class Sglang(Engine):
             keys=[options.api_key] if options.api_key else [],
             context=options.context_length,
             gpu_count=options.tp_size,
+            options=options,
         )
-        self.options = options
 
     def load(self):
         print(f"[{time.strftime('%F %T')}] Loading {self.options.model_path} on {self.gpu_count} device(s)")
@@ -41,10 +42,10 @@ class Sglang(Engine):
             key = self.options.api_key and "<redacted>"
             return 200, {**vars(self.options), "api_key": key, "status": "ready", "version": VERSION}
         if path == "/v1/loads":
-            return 200, {"loads": [{"dp_rank": 0, "num_running_reqs": 0, "num_waiting_reqs": 0}]}
+            return 200, {"loads": [{"dp_rank": 0, "num_running_reqs": self.open_requests, "num_waiting_reqs": 0}]}
         if path == "/metrics" and self.options.enable_metrics:
             figures = {
-                "sglang:num_running_reqs": 0,
+                "sglang:num_running_reqs": self.open_requests,
                 "sglang:num_queue_reqs": 0,
                 "sglang:generation_tokens_total": self.generated_tokens,
             }
@@ -70,6 +71,7 @@ def main():
     parser.add_argument("--tp-size", "--tp", "--tensor-parallel-size", type=int, default=1)
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--enable-metrics", action="store_true")
+    add_parser_flags(parser)
     options, _ = parser.parse_known_args(_with_config(sys.argv[1:]))
     if title := os.environ.get("STANDIN_TITLE"):
         # Lab hosts lack this package.
