@@ -78,7 +78,7 @@ class _Config:
 
     def __init__(self, supervisord: Process) -> None:
         self._parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=(";", "#"))
-        self._env = supervisord.environment()
+        self._env, self._owner = supervisord.environment(), supervisord.account()
         self._patterns: list[str] = []
         self._files: list[str] = []
         with contextlib.suppress(configparser.Error, ValueError, StopIteration):
@@ -127,6 +127,6 @@ class _Config:
         for pattern in reversed(self._patterns):
             folder, names = os.path.split(pattern)
             file = f"zz-dflash-hold-{name}{os.path.splitext(names)[1]}"
-            if os.path.isdir(folder) and fnmatch.fnmatchcase(file, names):
+            if fnmatch.fnmatchcase(file, names) and self._owner.may(os.W_OK, folder):
                 return Hold(f"{folder}/{file}", _HOLD.format(section=section, command=command.replace("\n", "\n  ")))
         return None

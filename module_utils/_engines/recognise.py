@@ -34,8 +34,8 @@ class ServerCommand:
     engine: str
     arguments: list[str]
     # What Python was told to run: a module's name, or a script's path.
-    entry: str
-    is_module: bool
+    entry: str = ""
+    is_module: bool = False
 
     def translate(self, cwd: Path, root: Path = Path("/")) -> Translation:
         """For a server in a container, `root` is where we see its files, and `cwd` lies below that."""
