@@ -12,6 +12,7 @@ from .._host import systemd
 from .._host.accounts import Account
 from .._host.ports import listening_addresses
 from .._host.processes import Process
+from .launchers import launchers
 from .lineage import strangers, wrappers
 
 # People log in through these, so what runs inside was started by hand. Our guard restores such servers.
@@ -22,7 +23,7 @@ _LOGINS = re.compile(
 # These start much else, even if nothing else of theirs runs now.
 _SHARED = re.compile(
     r"(cron|crond|cronie|anacron|atd|rc[-.]local|cloud-.*|google-.*|wa(linux)?agent|slurm.*|nomad|pm2.*"
-    r"|supervisord?|docker|containerd|kubelet)(@.*)?\.service"
+    r"|supervisord?|docker|containerd|kubelet|podman(-restart|-auto-update)?)(@.*)?\.service"
 )
 _STOPS_WITH_IT = ("RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf", "PropagatesStopTo")
 _WORKER = re.compile(r"::|multiprocessing|/ray/|/torch/")
@@ -53,7 +54,7 @@ def owning_unit(server: Process) -> Placed | None:
     unit = enclosing_unit(server)
     if unit is None or _LOGINS.fullmatch(unit.name) or _SHARED.fullmatch(unit.name):
         return None
-    if systemd.main_process(unit.name, unit.user) in (server, *wrappers(server)):
+    if systemd.main_process(unit.name, unit.user) in (server, *wrappers(server), *launchers(server)):
         return unit
     members = systemd.members(unit.name, unit.user)
     return unit if server in members and not strangers(server, members) else None
@@ -66,14 +67,16 @@ def may_start_at_boot(server: Process) -> Placed | None:
     return unit if unit and not _LOGINS.fullmatch(unit.name) else None
 
 
-def refuse_collateral(unit: Placed, server: Process, boot_links: dict[str, str]) -> None:
-    """Refuse a unit whose stop would take something else down."""
+def refuse_other_listeners(unit: Placed, server: Process) -> None:
     for process in sorted(_other_programs(unit, server), key=lambda each: each.pid):
         if addresses := listening_addresses(process):
             raise DeployError(
                 f"Stopping {unit} would also stop {process}, which listens on port {addresses[0][1]}. "
                 "Give that a unit of its own, or set dflash_replace to another port or to nothing."
             )
+
+
+def refuse_dependents(unit: Placed, boot_links: dict[str, str]) -> None:
     # These links are removed before the stop, and the dependency goes with them.
     linked = {Path(link).parent.stem for link in boot_links if Path(link).parent.suffix == ".requires"}
     for relation in _STOPS_WITH_IT:
@@ -96,5 +99,5 @@ def refuse_without_rights(unit: Placed) -> None:
 def _other_programs(unit: Placed, server: Process) -> list[Process]:
     members = systemd.members(unit.name, unit.user)
     # After `front-end & exec server`, the front end is the server's child.
-    children = [each for each in members if each.parent == server.pid and each.argv() != server.argv()]
+    children = [each for each in members if each.parent == server.pid and not each.forked]
     return [each for each in (*strangers(server, members), *children) if not _WORKER.search(" ".join(each.argv()))]

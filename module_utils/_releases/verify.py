@@ -14,7 +14,6 @@ from .._core.files import Json
 from .._core.waiting import wait_until
 from .._engines import vllm
 from .._engines.client import Endpoint, RequestError
-from .._host.ports import listens
 from .._host.processes import Process
 from .._services.base import Service
 from .acceptance import LEAST_TOKENS, Tally, Unmeasured, probe
@@ -37,7 +36,7 @@ def await_health(service: Service, main: Process | None, timeout: float) -> None
 
     if not wait_until(healthy, timeout):
         raise DeployError(f"It was not healthy after {timeout:g} s. If it needs longer, raise dflash_start_timeout.")
-    if listens(service.processes(), endpoint.port) is False:
+    if service.holds_port() is False:
         raise DeployError(f"Another process answers on {endpoint}. Stop whatever starts that one again.")
 
 
