@@ -10,9 +10,10 @@ import pytest
 from ansible_collections.dflash.deploy.plugins.module_utils._core.findings import Findings
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
-from ansible_collections.dflash.deploy.plugins.module_utils._engines.sglang import _VLLM_NAMES, _VLLM_VALUES
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.sglang_flags import VLLM_NAMES, VLLM_VALUES
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.plan import Placement, Staged, plan_release
+from ansible_collections.dflash.deploy.plugins.module_utils._planning.draft import Staged
+from ansible_collections.dflash.deploy.plugins.module_utils._planning.plan import Placement, plan_release
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import Survey
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.driver import CUDA_OF_VLLM, cuda_of_environment
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.rehearsal import rehearse
@@ -75,10 +76,10 @@ class Build:
         (folder / "drafter").mkdir()
         (folder / "drafter/config.json").write_text(json.dumps({**config, **(drafter or {})}))
         command = str(self.runtime.command)
-        staged = Staged(str(model), "acme/model", str(folder / "drafter"), 15, 1, command, self.runtime.version)
+        staged = Staged(str(model), "acme/model", str(folder / "drafter"), 15, command, self.runtime.version)
         settings = settings_from(vllm_args={**self.args, **(args or {})}, vllm_env=self.env, api_key="sesame-sesame")
         placement = Placement("systemd", Account.ours(), str(self.home))
-        return plan_release(Survey(None, []), staged, placement, *settings).launch
+        return plan_release(Survey(None, []), staged, placement, *settings).release.launch
 
     def rehearse(self, launch):
         findings = Findings()
@@ -159,9 +160,9 @@ def test_every_name_that_sglangs_flags_become_is_one_of_vllms(gpu, tmp_path):
     with engines.private_network():
         said = subprocess.check_output([gpu.runtime.python, "-c", VOCABULARY], env=gpu.launch(tmp_path).env, text=True)
     known = json.loads(said.splitlines()[-1])
-    assert {*_VLLM_NAMES.values(), *_VLLM_VALUES} - set(known) == set()
+    assert {*VLLM_NAMES.values(), *VLLM_VALUES} - set(known) == set()
     # An option with no list of choices takes any text.
-    listed = {option: values for option, values in _VLLM_VALUES.items() if known[option]}
+    listed = {option: values for option, values in VLLM_VALUES.items() if known[option]}
     assert {"tool-call-parser", "reasoning-parser"} <= set(listed)
     assert [
         (option, value) for option in listed for value in listed[option].values() if value not in known[option]
