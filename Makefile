@@ -41,7 +41,7 @@ test-all: test test-vllm
 	$(BIN)/pytest -m gpu_wheel
 
 bench: setup
-	$(BIN)/python -m benchmarks.configs
+	$(BIN)/python -m benchmarks $(PARTS)
 
 lock:
 	uv pip compile --quiet --upgrade --universal --python-version 3.11 --extra dev --no-header --no-annotate \

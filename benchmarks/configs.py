@@ -90,13 +90,10 @@ def print_table(title, columns):
 
 def main():
     if not CORPUS.is_dir():
-        sys.exit(f"This benchmark needs the published configs in {CORPUS}.")
+        print(f"The config benchmark is skipped: it needs the published configs in {CORPUS}.", file=sys.stderr)
+        return
     results = {"Field": accuracy(), "On a 3.5 GB drafter": {"measured": speed()}}
     for title, columns in results.items():
         print_table(title, columns)
     Path("build").mkdir(exist_ok=True)
     Path("build/bench-configs.json").write_text(json.dumps(results, indent=2))
-
-
-if __name__ == "__main__":
-    main()

@@ -10,12 +10,14 @@ from pathlib import Path
 from .._core.errors import DeployError
 from .._core.files import short_digest
 from .._engines import vllm
+from .._engines.options import parse_options
 from .._host.accounts import Account
 from .._host.gpus import Gpu, to_uuids
 from .._host.processes import Process, with_descendants
 from .._releases.release import Footprint, Launch, Profile, Release
 from .capture import capture_launch
 from .keepers import Keeper, keeper_of
+from .live_settings import options_of
 from .running import RunningServer
 
 # The rest of an environment belongs to the old engine's installation, or to someone's shell.
@@ -40,7 +42,7 @@ def adopt(server: RunningServer, gpus: Sequence[Gpu]) -> Release:
             f"{server} belongs to {server.process.account().name}, and how it was started cannot be read. "
             "Set ansible_become: true, or connect as that user."
         ) from error
-    options = dict(server.translation.options)
+    options = options_of(server)
     if vllm.whole_number(options, "nnodes") > 1:
         raise DeployError(f"{server} is one part of a model that spans several hosts, which is not supported.")
     env, visible = launch.env, launch.env.get("CUDA_VISIBLE_DEVICES")
@@ -51,7 +53,7 @@ def adopt(server: RunningServer, gpus: Sequence[Gpu]) -> Release:
     key_in_env = env.pop("VLLM_API_KEY", None)
     if key_in_env and server.command.engine == "vllm":
         options.setdefault("api-key", key_in_env)
-    chosen = _gpus_of(server.process, visible, gpus)
+    chosen = _gpus_of(server, visible, gpus)
     profile = Profile(options, env, chosen)
     return Release(
         id=_id_for(launch, keeper, profile),
@@ -87,16 +89,22 @@ def _account_on_host(server: Process, engine_owner: Account) -> Account:
     return engine_owner if is_remapped else server.account()
 
 
-def _gpus_of(process: Process, visible: str | None, gpus: Sequence[Gpu]) -> list[str]:
+def _gpus_of(server: RunningServer, visible: str | None, gpus: Sequence[Gpu]) -> list[str]:
     """Go by where its memory is. Containers hide that, and then CUDA_VISIBLE_DEVICES is all there is."""
     if not gpus:
         return []
     if visible and "MIG-" in visible:
         return visible.split(",")
-    pids = {each.pid for each in with_descendants([process])}
+    pids = {each.pid for each in with_descendants([server.process])}
     holding = [gpu.uuid for gpu in gpus if gpu.uuid and any(user.pid in pids for user in gpu.processes)]
     try:
         listed = to_uuids(visible.split(","), gpus) if visible else [gpu.uuid for gpu in gpus if gpu.uuid]
     except DeployError:
         listed = []
-    return [uuid for uuid in dict.fromkeys([*listed, *holding]) if uuid in holding] or listed
+    return [uuid for uuid in dict.fromkeys([*listed, *holding]) if uuid in holding] or listed[_base_gpu(server) :]
+
+
+def _base_gpu(server: RunningServer) -> int:
+    """SGLang starts at --base-gpu-id among the visible GPUs."""
+    given = (value for flag, value in parse_options(server.command.arguments)[1] if flag.startswith("base-gpu"))
+    return next((int(str(value)) for value in given if str(value).isdigit()), 0)

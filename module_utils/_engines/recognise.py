@@ -43,7 +43,8 @@ class ServerCommand:
         if self.engine == "vllm" and not positional and "model" not in dict(options):
             positional, options = _take_late_model(options)
         options = [("model", model) for model in positional[:1]] + options
-        if config := dict(options).get("config"):
+        # SGLang takes --config=FILE, and then does not read the file.
+        if (config := dict(options).get("config")) and (self.engine == "vllm" or "--config" in self.arguments):
             # The later of two values wins, and the command line outranks the file.
             file = root / str(config).lstrip("/") if os.path.isabs(str(config)) else cwd / str(config)
             options = read_options_file(file) + [pair for pair in options if pair[0] != "config"]

@@ -3,6 +3,7 @@
 import json
 import signal
 import socket
+import sys
 import threading
 
 import pytest
@@ -155,3 +156,20 @@ def test_refusals_before_the_stop(host, steps):
     with pytest.raises(DeployError, match="nvidia-smi does not work"):
         steps.deploy()
     assert host.server() == old
+
+
+def test_a_config_file_that_was_edited_since_the_start_does_not_count(host, steps):
+    config = host.folder / "config.yaml"
+    unchanged = f"model-path: {host.target}\nport: {host.port}\n"
+    config.write_text(f"{unchanged}context-length: 2048\ntool-call-parser: qwen25\n")
+    host.start([sys.executable, "-m", "sglang.launch_server", "--config", "config.yaml"])
+    config.write_text(f"{unchanged}context-length: 999\ntp-size: 2\n")
+    argv = host.instance.release(steps.stage()).launch.argv
+    assert (argv[argv.index("--max-model-len") + 1], "hermes" in argv) == ("2048", True)
+    assert "--tensor-parallel-size" not in argv
+
+
+def test_the_old_servers_gpu_is_known_by_its_flags_where_process_ids_are_hidden(host, steps):
+    Gpus(hide_pids=True).write(host.gpu_folder)
+    host.start_sglang("--base-gpu-id", "1", env={"STANDIN_FAULT": "no-vram"})
+    assert host.instance.release(steps.stage()).footprint.gpus == host.gpus.uuids[1:]

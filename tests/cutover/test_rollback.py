@@ -1,6 +1,7 @@
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.listing import listing
 
 
 def deploy_two(host, steps):
@@ -65,3 +66,15 @@ def test_a_release_that_no_longer_starts_gives_way_to_the_one_that_did(host, ste
     result = steps.rollback()
 
     assert (result["failed"], result["serving"], host.drafter_folder()) == (True, second, steps.drafter)
+
+
+def test_old_releases_are_pruned_but_not_the_original_nor_the_home_with_its_compile_caches(host, steps):
+    host.start_sglang()
+    homes = set()
+    for seed in (1, 2, 3):
+        steps.deploy(vllm_args={"seed": seed}, keep_releases=2)
+        homes.add(host.server().environment()["HOME"])
+    assert len(homes) == 1
+    assert [each["role"] for each in listing(host.instance)["releases"]] == ["current", "earlier", "earlier"]
+    original, _ = host.instance.state().earlier
+    assert steps.rollback(rollback_to=original)["serving"] == "SGLang (by hand)"

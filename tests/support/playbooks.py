@@ -57,7 +57,7 @@ class Controller:
         self.env = {"XDG_CACHE_HOME": str(folder / "controller-cache"), "HF_HUB_OFFLINE": "1", **(env or {})}
         self._prefix = prefix
 
-    def start(self, playbook, *flags, **variables):
+    def start(self, playbook, *flags, output=subprocess.PIPE, **variables):
         inventory = self.folder / "inventory.json"
         group = {"hosts": self.hosts, "vars": {**self.group, **variables}}
         inventory.write_text(json.dumps({"gpu_hosts": group}, default=str))
@@ -67,7 +67,7 @@ class Controller:
             cwd=REPO,
             env={**os.environ, "ANSIBLE_NOCOLOR": "1", **self.env},
             stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
+            stdout=output,
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,

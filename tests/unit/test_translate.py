@@ -90,3 +90,8 @@ def test_flags_that_need_more_than_another_name(flags, options, dropped):
     translation = translate(flags)
     assert translation.options == {"host": "127.0.0.1", "port": "30000", **options}
     assert list(translation.dropped) == dropped
+
+
+def test_a_config_after_an_equals_sign_is_not_read_since_sglang_does_not_read_it(tmp_path):
+    (tmp_path / "c.yaml").write_text("port: 1\n")
+    assert translate("--config=c.yaml", tmp_path).options["port"] == "30000"
