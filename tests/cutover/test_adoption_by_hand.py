@@ -16,6 +16,8 @@ from ansible_collections.dflash.deploy.plugins.module_utils._host.processes impo
 from tests.support.adoption import AWKWARD, SECRET, needs, operator_of
 from tests.support.gpus import STANDINS
 from tests.support.local import free_port
+from tests.support.models import write_drafter
+from tests.support.playbooks import Controller
 
 LOOP = "while true; do SERVER; sleep 0.1; done"
 # Long enough for a loop that had survived to start another server.
@@ -271,3 +273,25 @@ def test_a_vllm_in_a_loop_is_replaced_and_restored(operator, steps):
     assert steps.rollback()["result"] == "rolled back"
     assert operator.how_it_runs() == before
     assert operator.respawns()
+
+
+@slow
+def test_the_playbooks_return_a_retitled_server_to_its_loop_in_tmux(operator):
+    needs("tmux")
+    host, controller = operator.host, Controller(operator.host.folder)
+    operator.env["STANDIN_TITLE"] = "sglang::server"
+    operator.write("run.sh", "#!/bin/bash\n" + LOOP.replace("SERVER", operator.sglang()))
+    tmux(operator, "new-session", "-d", "-s", "llm", "./run.sh")
+    release = operator.adopt()
+    controller.hosts["gpu1"] = {**host.variables, "dflash_replace": host.port}
+    drafter = write_drafter(host.folder / "drafter.safetensors")
+    controller.group = {"dflash_drafter": drafter, "dflash_vllm_command": STANDINS / "bin/vllm"}
+
+    controller.deploy().succeeded()
+    assert (host.engine(), host.vllm_option("served-model-name")) == ("vllm", AWKWARD)
+    controller.rollback().succeeded()
+    assert (host.engine(), multiplexer_of(operator)) == ("sglang", ["tmux: server"])
+    assert operator.survey().old.id == release.id
+    assert operator.respawns()
+    public = [path for path in host.root.rglob("*") if path.is_file() and path.stat().st_mode & 0o044]
+    assert [path for path in public if SECRET.encode() in path.read_bytes()] == []
