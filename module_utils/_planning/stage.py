@@ -17,7 +17,9 @@ from .._core.settings import SecretSettings, Settings
 from .._host.accounts import Account
 from .._host.gpus import system_memory
 from .._host.ports import check_address
+from .._releases.deploy import confirm_unchanged
 from .._releases.instance import Instance
+from .._releases.operations import rotation_of
 from .._releases.release import Release, describe
 from .._releases.reserve import check_space
 from .._releases.survey import Survey, survey
@@ -61,13 +63,17 @@ def stage_release(settings: Settings, secret: SecretSettings, staged: Staged, to
     release = plan.release
     findings = Findings(findings.problems + plan.findings.problems, plan.findings.warnings)
     _check_on_host(instance, release, found, staged, findings, check_mode)
+    with findings.noting_problems():
+        rotation_of(instance, found.old, settings, batch=None)
     stale = {path: content for path, content in tools.files(instance.layout).items() if not holds(path, content)}
     changed = not findings.problems and (bool(stale) or not instance.has(release))
     if changed and not check_mode:
         for path, content in stale.items():
             write_atomically(path, content)
         instance.add(release)
-    return {"changed": changed, **_in_words(plan, found, staged, findings)}
+    is_done = release == found.old and not findings.problems
+    outcome = confirm_unchanged(instance, release, settings, check_mode) if is_done else None
+    return {"changed": changed, "outcome": outcome, **_in_words(plan, found, staged, findings)}
 
 
 def _check_on_host(

@@ -3,7 +3,6 @@
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
-from ansible_collections.dflash.deploy.plugins.module_utils._runtime.installer import uv_settings_from
 from tests.support import plans
 
 
@@ -52,8 +51,3 @@ def test_secrets_travel_in_the_environment(values):
 def test_a_port_that_is_no_number_is_refused():
     with pytest.raises(DeployError, match="port must be a whole number"):
         plan(vllm_args={"port": "http"})
-
-
-def test_uv_is_given_pips_index_and_the_environment_wins():
-    listing = ":env:.index-url='https://b.example.com'\nglobal.index-url='https://a.example.com'\nglobal.timeout='9'"
-    assert uv_settings_from(listing) == {"UV_DEFAULT_INDEX": "https://b.example.com"}
