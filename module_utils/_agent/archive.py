@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
-import ast
+import contextlib
+import functools
 import importlib.util
 import inspect
 import io
+import marshal
+import re
 import sys
 import zipfile
 
-from .._core.files import write_atomically
+from .._core.files import short_digest, write_atomically
 from .._core.layout import Layout
 from . import main
 
 _PACKAGE = "dflash_agent"
+_RELATIVE_IMPORT = re.compile(r"^from (\.[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+# PEP 552's flag for bytecode that is used without a look at its source.
+_UNCHECKED = (1).to_bytes(4, "little")
 
 
 def _collect(name: str, sources: dict[str, str]) -> None:
@@ -22,27 +28,41 @@ def _collect(name: str, sources: dict[str, str]) -> None:
     if name in sources or module is None or hasattr(module, "__path__"):
         return
     sources[name] = inspect.getsource(module)
-    for node in ast.parse(sources[name]).body:
-        if isinstance(node, ast.ImportFrom) and node.level:
-            origin = importlib.util.resolve_name("." * node.level + (node.module or ""), name.rpartition(".")[0])
-            for imported in (origin, *(f"{origin}.{alias.name}" for alias in node.names)):
-                _collect(imported, sources)
+    for relative, members in _RELATIVE_IMPORT.findall(sources[name]):
+        origin = importlib.util.resolve_name(relative, name.rpartition(".")[0])
+        for imported in (origin, *(f"{origin}.{member}" for member in re.findall(r"\w+", members))):
+            _collect(imported, sources)
 
 
-def agent_archive() -> bytes:
+@functools.cache
+def _files() -> dict[str, str]:
     sources: dict[str, str] = {}
     _collect(main.__name__, sources)
     prefix = main.__name__.removesuffix("._agent.main")
     files = {f"{_PACKAGE}{name.removeprefix(prefix).replace('.', '/')}.py": text for name, text in sources.items()}
     files.update({f"{folder}/__init__.py": "" for folder in (_PACKAGE, *(path.rpartition("/")[0] for path in files))})
-    files["__main__.py"] = f"from {_PACKAGE}._agent.main import main\n\nmain()\n"
+    return {**files, "__main__.py": f"from {_PACKAGE}._agent.main import main\n\nmain()\n"}
+
+
+@functools.cache
+def _archive() -> bytes:
+    """The launcher runs in the outage, so it comes compiled. Another Python passes over that, and reads the source."""
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
-        for path, source in sorted(files.items()):
-            # ZipInfo's fixed date keeps the bytes, and so the task, unchanged from run to run.
-            archive.writestr(zipfile.ZipInfo(path), source)
+        archive.comment = short_digest(_files()).encode()
+        for path, source in sorted(_files().items()):
+            header = importlib.util.MAGIC_NUMBER + _UNCHECKED + importlib.util.source_hash(source.encode())
+            archive.writestr(path, source)
+            archive.writestr(f"{path}c", header + marshal.dumps(compile(source, path, "exec", dont_inherit=True)))
     return content.getvalue()
 
 
+def has_agent(layout: Layout) -> bool:
+    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(layout.agent) as archive:
+        return archive.comment == short_digest(_files()).encode() and archive.testzip() is None
+    return False
+
+
 def install_agent(layout: Layout) -> None:
-    write_atomically(layout.agent, agent_archive())
+    if not has_agent(layout):
+        write_atomically(layout.agent, _archive())

@@ -17,6 +17,12 @@ _KILL_TIMEOUT = 60
 _PF_FORKNOEXEC = 0x40
 
 
+def _read(pid: int, name: str) -> bytes:
+    """A GPU host has thousands of processes, and they are listed often during the outage. pathlib would be slow."""
+    with open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:
+        return file.readall()
+
+
 @dataclass(frozen=True)
 class Process:
     """One process. Its start time tells it from a later one that is given the same id."""
@@ -35,7 +41,7 @@ class Process:
     @classmethod
     def find(cls, pid: int) -> Process | None:
         try:
-            stat = Path(f"/proc/{pid}/stat").read_text(errors="replace")
+            stat = _read(pid, "stat").decode(errors="replace")
         except OSError:
             return None
         name, _, rest = stat.partition("(")[2].rpartition(") ")
@@ -106,7 +112,7 @@ class Process:
         return [parent, *parent.ancestors()] if parent else []
 
     def _strings(self, name: str) -> list[str]:
-        data = (self.folder / name).read_bytes()
+        data = _read(self.pid, name)
         return [os.fsdecode(part) for part in data.removesuffix(b"\0").split(b"\0")] if data else []
 
 

@@ -7,7 +7,7 @@ import shlex
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .._agent.archive import agent_archive
+from .._agent.archive import has_agent, install_agent
 from .._core.errors import DeployError
 from .._core.files import Json, holds, make_folder, write_atomically
 from .._core.findings import Findings
@@ -42,8 +42,7 @@ class Tools:
 
     def files(self, layout: Layout) -> dict[Path, bytes]:
         library = supervisor_library(layout)
-        sources = {library / name: text.encode() for name, text in self.supervisor_sources.items()}
-        return {layout.agent: agent_archive(), **sources}
+        return {library / name: text.encode() for name, text in self.supervisor_sources.items()}
 
 
 def stage_release(settings: Settings, secret: SecretSettings, staged: Staged, tools: Tools, check_mode: bool) -> Json:
@@ -66,10 +65,11 @@ def stage_release(settings: Settings, secret: SecretSettings, staged: Staged, to
     with findings.noting_problems():
         rotation_of(instance, found.old, settings, batch=None)
     stale = {path: content for path, content in tools.files(instance.layout).items() if not holds(path, content)}
-    changed = not findings.problems and (bool(stale) or not instance.has(release))
+    changed = not findings.problems and (bool(stale) or not has_agent(instance.layout) or not instance.has(release))
     if changed and not check_mode:
         for path, content in stale.items():
             write_atomically(path, content)
+        install_agent(instance.layout)
         instance.add(release)
     is_done = release == found.old and not findings.problems
     outcome = confirm_unchanged(instance, release, settings, check_mode) if is_done else None

@@ -135,7 +135,7 @@ class _Cutover:
             with interruptible():
                 measured = steps()
             if under_systemd(self._old, self._new):
-                make_boot_settings_durable()
+                make_boot_settings_durable(self._old, self._new)
             self._commit(measured)
         except Interrupted:
             return self._end(self._undo(CANCELLED))
@@ -177,6 +177,8 @@ class _Cutover:
         else:
             ending = f"{self._old} is back and answers." if self._old else "The host has no server, as before."
             with contextlib.suppress(OSError):
+                if under_systemd(self._old, self._new):
+                    make_boot_settings_durable(self._old, self._new)
                 self._instance.save_state(replace(self._instance.state(), pending=None))
         message = f"{self._new} was refused. {cause}" if self._new else cause
         return {

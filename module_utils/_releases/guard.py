@@ -46,10 +46,14 @@ def under_systemd(*releases: Release | None) -> bool:
     return systemd.is_running() and os.geteuid() == 0 and not unsupervised
 
 
-def make_boot_settings_durable() -> None:
+def make_boot_settings_durable(*releases: Release | None) -> None:
     """systemctl does not flush the links that it makes, and a power cut must not undo them."""
-    for folder in (systemd.UNIT_FOLDER, *systemd.UNIT_FOLDER.glob("*.wants"), *systemd.UNIT_FOLDER.glob("*.requires")):
-        sync(folder)
+    users = [release.unit.user for release in releases if release and release.unit]
+    for units in {systemd.unit_folder(user) for user in (None, *users)}:
+        for folder in (units, *units.glob("*.wants"), *units.glob("*.requires"), *units.glob("*.service.d")):
+            # Root may be refused a user's home, on NFS.
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                sync(folder)
 
 
 class Guard:

@@ -43,7 +43,16 @@ stdout_logfile = ../../logs/{release}.log
 stdout_logfile_maxbytes = 50MB
 stdout_logfile_backups = 3
 """
-_RUN_SUPERVISORD = "import sys; sys.path.insert(0, sys.argv.pop(1)); from supervisor.supervisord import main; main()"
+# supervisord sleeps for a second before it starts a program or acts on a signal, which would all be outage.
+_RUN_SUPERVISORD = """\
+import sys
+sys.path.insert(0, sys.argv.pop(1))
+from supervisor import poller, supervisord
+poll = poller.Poller.poll
+poller.Poller.poll = lambda self, timeout: poll(self, 0.1)
+supervisord.main()
+"""
+_CONFIG_FLAG = "--configuration=supervisord.conf"
 
 
 def supervisor_library(layout: Layout) -> Path:
@@ -58,7 +67,7 @@ class Supervised(Service):
 
     def _is_our_supervisord(self, process: Process) -> bool:
         with contextlib.suppress(OSError):
-            leads = process.pid == process.session and _RUN_SUPERVISORD in process.argv()
+            leads = process.pid == process.session and _CONFIG_FLAG in process.argv()
             return leads and os.path.samefile(process.folder / "cwd", self._folder)
         return False
 
@@ -100,7 +109,7 @@ class Supervised(Service):
         library = supervisor_library(self.instance.layout)
         with self.instance.log_file(self.release.id).open("ab") as log:
             pid = subprocess.Popen(
-                [sys.executable, "-IB", "-c", _RUN_SUPERVISORD, library, "--configuration=supervisord.conf"],
+                [sys.executable, "-I", "-c", _RUN_SUPERVISORD, library, _CONFIG_FLAG],
                 cwd=self._folder,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
@@ -115,7 +124,6 @@ class Supervised(Service):
         if supervisord := self._started():
             tree, server = self.processes(), self.main_process()
             supervisord.signal(signal.SIGTERM)
-            # supervisord passes a signal on only at its next tick, up to a second later.
             end_tree(server or supervisord, grace if server else 0, tree)
         (self._folder / "started.json").unlink(missing_ok=True)
 

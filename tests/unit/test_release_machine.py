@@ -157,7 +157,7 @@ class Releases(RuleBasedStateMachine):
         for owner, name, value in [
             (Endpoint, "healthy", lambda endpoint: endpoint.model in world.running),
             (cutover, "under_systemd", lambda *_: True),
-            (cutover, "make_boot_settings_durable", lambda: None),
+            (cutover, "make_boot_settings_durable", lambda *_: None),
             (cutover, "set_space_aside", lambda _: None),
             (cutover, "drain", lambda *_: 0),
             (cutover, "await_health", world.check_health),
