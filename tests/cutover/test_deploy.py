@@ -74,6 +74,7 @@ def test_a_dead_release_is_started_again_by_the_same_deploy(host, steps):
     assert len(host.instance.state().earlier) == 1
 
 
+@pytest.mark.slow
 def test_a_server_put_back_by_hand_is_adopted(host, steps):
     host.start_sglang()
     steps.deploy()
@@ -104,6 +105,7 @@ def test_a_fresh_host_is_private_and_uses_the_gpus_it_is_given(host, steps):
     assert host.server().environment()["CUDA_VISIBLE_DEVICES"] == ",".join(reversed(host.gpus.uuids))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("gpus", "has_figure"), [(Gpus(hide_pids=True), True), (Gpus(total_mib=None), False)])
 def test_gpus_that_tell_less(host, steps, gpus, has_figure):
     gpus.write(host.gpu_folder)

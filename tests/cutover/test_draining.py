@@ -37,6 +37,7 @@ def test_an_open_request_is_answered(host, steps, old):
     assert (reply.result()[0], server.alive(), host.engine()) == (200, False, "vllm")
 
 
+@pytest.mark.slow
 def test_a_request_that_never_ends_is_cut_at_the_deadline(host, steps):
     host.start_sglang()
     reply, _ = open_request(host, "sglang")

@@ -36,6 +36,7 @@ def test_a_unit_is_replaced_across_reboots_and_put_back(lab, controller, host):
     assert host.sh(UNIT_FILES) == before
 
 
+@pytest.mark.slow
 def test_a_failure_restores_a_unit_that_another_pulls_in(controller, host):
     host.install_unit(SGLANG, ENV, enabled=False)
     stack = "[Unit]\nWants=sglang.service\n[Install]\nWantedBy=multi-user.target\n"
@@ -55,6 +56,7 @@ def test_a_failure_restores_a_unit_that_another_pulls_in(controller, host):
     assert host.sh("systemctl is-active sglang", check=False) == "inactive"
 
 
+@pytest.mark.slow
 def test_another_users_process_is_restored_as_theirs(controller, host):
     start = f"cd /srv; umask 027; PYTHONPATH={STANDINS} nohup {shlex.join(SGLANG)} > ~/sglang.log 2>&1 < /dev/null &"
     host.lab.ssh("deploy@h1", start)

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.local import request
 from tests.support.models import put_in_hub_cache, write_drafter
 
@@ -68,6 +70,7 @@ def test_check_mode_and_tags_leave_the_server_alone(controller, host):
     assert host.server() == old
 
 
+@pytest.mark.slow
 def test_hub_ids_come_through_the_controller_and_its_token_stays(controller, host, drafter, tmp_path):
     put_in_hub_cache(tmp_path / "hub", "acme/drafter", drafter.parent)
     put_in_hub_cache(tmp_path / "hub", "acme/other", host.target)
