@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 
+from .._core.files import Json
 from .client import Endpoint, RequestError
 
 _WEATHER_TOOL = {
@@ -16,8 +17,8 @@ _WEATHER_TOOL = {
         "parameters": {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]},
     },
 }
-# Some models think before they call a tool, whatever they are told.
-_TOOL_CALL_TOKENS = 192
+# Some models think before they call a tool, whatever they are told, and never at quite the same length twice.
+_TOOL_CALL_TOKENS = (192, 2048)
 
 
 def model_names(endpoint: Endpoint) -> list[str]:
@@ -33,13 +34,21 @@ def _streams(endpoint: Endpoint) -> bool:
 
 def _calls_tools(endpoint: Endpoint) -> bool:
     prompt = "What is the weather in Paris now? Use the get_weather tool."
-    reply = endpoint.chat(prompt, _TOOL_CALL_TOKENS, tools=[_WEATHER_TOOL], tool_choice="auto")
-    return bool(reply["choices"][0]["message"].get("tool_calls"))
+    for tokens in _TOOL_CALL_TOKENS:
+        choice = endpoint.chat(prompt, tokens, tools=[_WEATHER_TOOL], tool_choice="auto")["choices"][0]
+        if choice["message"].get("tool_calls"):
+            return True
+        if choice.get("finish_reason") != "length" or not _has_reasoning(choice["message"]):
+            break
+    return False
 
 
 def _separates_reasoning(endpoint: Endpoint) -> bool:
     reply = endpoint.chat("What is 17 times 23?", 32, chat_template_kwargs={"enable_thinking": True, "thinking": True})
-    message = reply["choices"][0]["message"]
+    return _has_reasoning(reply["choices"][0]["message"])
+
+
+def _has_reasoning(message: Json) -> bool:
     return bool((message.get("reasoning_content") or message.get("reasoning") or "").strip())
 
 

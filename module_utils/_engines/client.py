@@ -7,7 +7,7 @@ import json
 import re
 import ssl
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .._core.errors import DeployError
 from .._core.files import Json
@@ -25,12 +25,6 @@ class RequestError(DeployError):
         self.status = status
 
 
-def _chat_request(prompt: str, max_tokens: int) -> Json:
-    # Drafters are trained mostly on answers, and a good one scores poorly on a model's thinking.
-    no_thinking = {"chat_template_kwargs": {"enable_thinking": False}}
-    return {"messages": [{"role": "user", "content": prompt}], "max_tokens": max_tokens, **no_thinking}
-
-
 @dataclass(frozen=True)
 class Endpoint:
     listen: str
@@ -40,6 +34,9 @@ class Endpoint:
     tls: bool = False
     # Seconds that one answer may take.
     patience: int = LONGEST_PATIENCE
+    # A Mistral tokenizer refuses arguments for the chat template, and a base model has no template.
+    takes_template_arguments: bool = True
+    chats: bool = True
 
     def __str__(self) -> str:
         return f"[{self.listen}]:{self.port}" if ":" in self.listen else f"{self.listen}:{self.port}"
@@ -51,11 +48,27 @@ class Endpoint:
             return False
         return True
 
+    def attuned(self) -> Endpoint:
+        """Generate a few tokens, and return an endpoint that asks in a way that this server takes."""
+        for way in (self, replace(self, takes_template_arguments=False)):
+            try:
+                way.chat("Say hello.", 4)
+            except RequestError as error:
+                if error.status not in (400, 404):
+                    raise
+            else:
+                return way
+        self.complete("Hello", 4)
+        return replace(self, chats=False)
+
+    def answer(self, prompt: str, max_tokens: int) -> Json:
+        return self.chat(prompt, max_tokens) if self.chats else self.complete(prompt, max_tokens)
+
     def chat(self, prompt: str, max_tokens: int, **extra: object) -> Json:
-        return self._generate(_CHAT, {**_chat_request(prompt, max_tokens), **extra})
+        return self._generate(_CHAT, self._chat_request(prompt, max_tokens, extra))
 
     def stream(self, prompt: str, max_tokens: int) -> str:
-        request = {"model": self.model, **_chat_request(prompt, max_tokens), "stream": True}
+        request = {"model": self.model, **self._chat_request(prompt, max_tokens, {"stream": True})}
         return self._request(_CHAT, self.patience, request)
 
     def complete(self, prompt: str, max_tokens: int) -> Json:
@@ -74,6 +87,13 @@ class Endpoint:
         for name, value in _SAMPLE.findall(self._request("/metrics", timeout=_HEALTH_TIMEOUT)):
             totals[name] += float(value)
         return dict(totals)
+
+    def _chat_request(self, prompt: str, max_tokens: int, extra: Json) -> Json:
+        # Drafters are trained mostly on answers, and a good one scores poorly on a model's thinking.
+        request = {"chat_template_kwargs": {"enable_thinking": False}, **extra}
+        if not self.takes_template_arguments:
+            del request["chat_template_kwargs"]
+        return {"messages": [{"role": "user", "content": prompt}], "max_tokens": max_tokens, **request}
 
     def _generate(self, path: str, request: Json) -> Json:
         text = self._request(path, self.patience, {"model": self.model, "temperature": 0, **request})
@@ -96,6 +116,9 @@ class Endpoint:
             text = response.read().decode(errors="replace")
         except (OSError, http.client.HTTPException) as error:
             raise RequestError(f"{path} on {self} gave no answer ({error}).") from error
+        except ValueError:
+            # Its own text would quote the key.
+            raise RequestError("The API key has a character that HTTP cannot carry, such as a line break.") from None
         finally:
             connection.close()
         if response.status != http.client.OK:

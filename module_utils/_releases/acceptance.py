@@ -45,14 +45,14 @@ class Tally:
         return 1 + self.accepted / self.drafts
 
 
-def timed_chat(endpoint: Endpoint, prompt: str, max_tokens: int) -> tuple[Json, float]:
+def timed_answer(endpoint: Endpoint, prompt: str, max_tokens: int) -> tuple[Json, float]:
     began = time.monotonic()
-    return endpoint.chat(prompt, max_tokens), time.monotonic() - began
+    return endpoint.answer(prompt, max_tokens), time.monotonic() - began
 
 
 def probe(endpoint: Endpoint, prompt: str, max_tokens: int, per_request: bool) -> Tally:
     if per_request:
-        reply, seconds = timed_chat(endpoint, prompt, max_tokens)
+        reply, seconds = timed_answer(endpoint, prompt, max_tokens)
         if own := (reply.get("metrics") or {}).get("speculative_decoding"):
             tokens = reply["usage"]["completion_tokens"]
             return Tally(own["num_spec_steps"], own["num_accepted_draft_tokens"], tokens, seconds)
@@ -83,7 +83,7 @@ def _counters(endpoint: Endpoint) -> dict[str, float]:
 def _quiet_tally(endpoint: Endpoint, prompt: str, max_tokens: int) -> Tally | None:
     """Read the server-wide counters around one request, and trust them only if it had the server alone."""
     before = _counters(endpoint)
-    reply, seconds = timed_chat(endpoint, prompt, max_tokens)
+    reply, seconds = timed_answer(endpoint, prompt, max_tokens)
     own_tokens, after = reply["usage"]["completion_tokens"], dict(before)
 
     def growth(name: str) -> int:

@@ -9,7 +9,7 @@ from .._core.errors import DeployError
 from .._core.settings import Settings
 from .._engines.abilities import ABILITIES, can, model_names
 from .._engines.client import Endpoint, RequestError
-from .acceptance import timed_chat
+from .acceptance import timed_answer
 from .release import Release
 from .state import Baseline, Gate
 
@@ -23,14 +23,27 @@ def take_baseline(old: Release | None, new: Release, settings: Settings) -> Base
     endpoint = replace(old.endpoint, patience=Gate.of(settings).patience)
     renamed = old.endpoint.model != new.endpoint.model or "model_names" in settings.may_lose
     names = [] if renamed else model_names(endpoint)
-    abilities, speed = [], None
+    abilities: list[str] = []
+    speed = None
     with contextlib.suppress(RequestError):
-        abilities += [each for each in ABILITIES if each not in settings.may_lose and can(endpoint, each)]
-        timings = [timed_chat(endpoint, prompt, settings.probe_max_tokens) for prompt in settings.probe_prompts]
+        endpoint = _attuned(endpoint)
+        # One by one, so that a request that times out costs only what comes after it.
+        abilities.extend(each for each in ABILITIES if each not in settings.may_lose and can(endpoint, each))
+        timings = [timed_answer(endpoint, prompt, settings.probe_max_tokens) for prompt in settings.probe_prompts]
         speed = sum(reply["usage"]["completion_tokens"] for reply, _ in timings) / sum(time for _, time in timings)
     _refuse_sure_losses(abilities, old, new)
     # A release of ours speculates already, so the next one need not outrun it.
     return Baseline(names, abilities, speed, settings.min_speedup if old.adopted else None)
+
+
+def _attuned(endpoint: Endpoint) -> Endpoint:
+    """A server that fails one request may still have abilities to lose, its key above all."""
+    try:
+        return endpoint.attuned()
+    except RequestError as error:
+        if error.status is None:
+            raise
+    return endpoint
 
 
 def _refuse_sure_losses(abilities: list[str], old: Release, new: Release) -> None:

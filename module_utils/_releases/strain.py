@@ -26,7 +26,7 @@ def send_at_once(endpoint: Endpoint, gate: Gate) -> None:
     prompts = itertools.islice(itertools.cycle(gate.prompts), _AT_ONCE)
     pool = ThreadPoolExecutor(_AT_ONCE)
     try:
-        list(pool.map(lambda prompt: endpoint.chat(prompt, min(gate.max_tokens, _SHORT_ANSWER)), prompts))
+        list(pool.map(lambda prompt: endpoint.answer(prompt, min(gate.max_tokens, _SHORT_ANSWER)), prompts))
     except RequestError as error:
         raise DeployError(f"It failed under {_AT_ONCE} concurrent requests: {error}") from error
     finally:
@@ -77,7 +77,7 @@ def _lines_for(endpoint: Endpoint, prompt: str, tokens: int) -> int:
     """Let the server's own tokenizer say how long a line is."""
     if tokens < 2 * _MARGIN:
         return 0
-    replies = [endpoint.chat(_padded(prompt, lines), 1) for lines in (0, _SAMPLE_LINES)]
+    replies = [endpoint.answer(_padded(prompt, lines), 1) for lines in (0, _SAMPLE_LINES)]
     bare, sample = (reply["usage"].get("prompt_tokens", 0) for reply in replies)
     words = len(_padded("", 1).split()) - len(_padded("", 0).split())
     return int(max(tokens - bare, 0) / max((sample - bare) / _SAMPLE_LINES, words))

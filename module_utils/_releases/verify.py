@@ -13,7 +13,6 @@ from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.waiting import wait_until
 from .._engines import vllm
-from .._engines.client import Endpoint, RequestError
 from .._host.processes import Process
 from .._services.base import Service
 from .acceptance import LEAST_TOKENS, Tally, Unmeasured, probe
@@ -40,16 +39,6 @@ def await_health(service: Service, main: Process | None, timeout: float) -> None
         raise DeployError(f"Another process answers on {endpoint}. Stop whatever starts that one again.")
 
 
-def check_generates(endpoint: Endpoint) -> None:
-    try:
-        endpoint.chat("Say hello.", max_tokens=4)
-    except RequestError as error:
-        # A base model has no chat template.
-        if error.status not in (400, 404):
-            raise
-        endpoint.complete("Hello", max_tokens=4)
-
-
 def verify(
     service: Service,
     main: Process | None,
@@ -59,7 +48,7 @@ def verify(
 ) -> Measured:
     """Hold a healthy server to the gate. An adopted one has no gate, and need only generate."""
     if gate is None:
-        check_generates(service.release.endpoint)
+        service.release.endpoint.attuned()
     measured = _pass_gate(service, gate, baseline or Baseline()) if gate else Measured()
     if main is None or not main.alive():
         raise DeployError("It was healthy, and then died while answering.")
@@ -71,10 +60,9 @@ def verify(
 
 def _pass_gate(service: Service, gate: Gate, baseline: Baseline) -> Measured:
     release, config = service.release, _drafter_config(service)
-    endpoint = replace(release.endpoint, patience=gate.patience)
     _check_layer_ids(service, config)
     # This also warms the server up, before it is timed.
-    check_generates(endpoint)
+    endpoint = replace(release.endpoint, patience=gate.patience).attuned()
     per_request = f"--{vllm.PER_REQUEST_METRICS}" in release.launch.argv
     try:
         tallies = [probe(endpoint, prompt, gate.max_tokens, per_request) for prompt in gate.prompts]
@@ -90,8 +78,10 @@ def _pass_gate(service: Service, gate: Gate, baseline: Baseline) -> Measured:
         measured = Measured(total.acceptance_length, None, speed, baseline.tokens_per_second, warnings)
     check_abilities(endpoint, baseline)
     send_at_once(endpoint, gate)
-    window, on_gpu = config.get("sliding_window") or 0, bool(release.footprint.gpus)
-    warnings = send_long_prompt(endpoint, gate, window, on_gpu, next(iter(tallies), None))
+    window = config.get("dflash_config", {}).get("swa_window_size") or config.get("sliding_window") or 0
+    warnings = send_long_prompt(endpoint, gate, window, bool(release.footprint.gpus), next(iter(tallies), None))
+    if not endpoint.chats:
+        warnings.append("It refuses chat requests, as a model with no chat template does. The probes went as text.")
     if not endpoint.healthy():
         raise DeployError("It answered every probe, but is no longer healthy.")
     return replace(measured, cautions=measured.cautions + warnings)

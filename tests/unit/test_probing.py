@@ -1,0 +1,51 @@
+"""The gate's requests, against models that do not answer as the usual chat model does."""
+
+import json
+
+import pytest
+
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.abilities import can
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint, RequestError
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.acceptance import probe
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.state import Gate
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.strain import send_at_once, send_long_prompt
+
+
+def served(monkeypatch, refuses=lambda body: False, choose=lambda body: {"text": "ok"}):
+    def request(self, path, timeout, body=None):
+        if body is None or refuses(body):
+            raise RequestError(f"{path} answered 400", 400)
+        if body.get("stream"):
+            return 'data: {"choices": []}'
+        metrics = {"speculative_decoding": {"num_spec_steps": 10, "num_accepted_draft_tokens": 30}}
+        return json.dumps({"choices": [choose(body)], "usage": {"completion_tokens": 40}, "metrics": metrics})
+
+    monkeypatch.setattr(Endpoint, "_request", request)
+    return Endpoint("127.0.0.1", 1, "m").attuned()
+
+
+@pytest.mark.parametrize(
+    ("refused", "chats"), [("messages", False), ("chat_template_kwargs", True)], ids=["base model", "Mistral tokenizer"]
+)
+def test_the_probes_go_in_a_way_that_the_model_takes(monkeypatch, refused, chats):
+    endpoint, gate = served(monkeypatch, lambda body: refused in body), Gate(["Count."], 64, 2, 10)
+    short = probe(endpoint, "Count.", 64, per_request=True)
+    send_at_once(endpoint, gate)
+    assert (short.acceptance_length, send_long_prompt(endpoint, gate, 2048, True, short)) == (4, [])
+    # Where the old server could chat, losing that must still fail the gate.
+    assert (endpoint.chats, can(endpoint, "streaming")) == (chats, chats)
+
+
+def test_a_model_may_think_at_length_before_it_calls_a_tool(monkeypatch):
+    def choose(body):
+        if body["max_tokens"] < 600:
+            return {"message": {"reasoning": "The user wants"}, "finish_reason": "length"}
+        return {"message": {"tool_calls": [{"id": "1"}]}, "finish_reason": "tool_calls"}
+
+    assert can(served(monkeypatch, choose=choose), "tool_calls")
+
+
+def test_a_key_that_http_cannot_carry_is_not_shown():
+    with pytest.raises(RequestError, match="line break") as caught:
+        Endpoint("127.0.0.1", 1, "m", "s3cret\n").chat("Hello", 1)
+    assert "s3cret" not in str(caught.value)
