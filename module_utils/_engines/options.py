@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import json
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from .._core.errors import DeployError
 from .._core.files import Json
+from . import plain_yaml
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 
@@ -47,36 +47,17 @@ def to_words(options: Json) -> list[str]:
 
 
 def read_options_file(path: Path) -> list[tuple[str, object]]:
-    """Read an engine's --config file. Hosts may lack a YAML library, so only flat files are understood."""
-    options: dict[str, list[str]] = {}
-    name = ""
+    """Read an engine's --config file as the words that the engine makes of it."""
     try:
-        for line in path.read_text(encoding="utf-8-sig").splitlines():
-            if entry := re.fullmatch(r"([\w.-]+)\s*:(\s.*)?", line):
-                name = option_name(entry[1])
-                options[name] = _scalars(entry[2] or "")
-            elif name and (item := re.fullmatch(r"\s*-(\s.*)", line)):
-                options[name] += _scalars(item[1])
-            elif line.partition("#")[0].strip() not in ("", "---"):
-                raise ValueError(f"the value of {name or 'its first entry'} is nested")
+        settings = plain_yaml.load(path.read_bytes())
     except (OSError, ValueError) as error:
         raise DeployError(
-            f"The running server's settings cannot be read from {path}: {error}. Write one `name: value` "
-            "to a line, with nested values as quoted JSON; the server need not be restarted."
+            f"The running server's settings cannot be read from {path}: {error}. Write them there as plain "
+            "`name: value` entries; the server need not be restarted."
         ) from error
-    switches = {"true": True, "yes": True, "false": False, "no": False, "null": False}
-    settings = {
-        name: switches.get(values[0].lower(), values[0]) if len(values) == 1 else values
-        for name, values in options.items()
-    }
-    return [(name, value) for name, value in settings.items() if value]
-
-
-def _scalars(text: str) -> list[str]:
-    text = text.strip()
-    if text[:1] in ("'", '"'):
-        return shlex.split(text, comments=True)[:1]
-    text = re.sub(r"(^|\s+)#.*", "", text)
-    if text.startswith("["):
-        return [value for item in text.strip("[]").split(",") for value in _scalars(item)]
-    return [text] if text else []
+    options: list[tuple[str, object]] = []
+    for name, value in settings.items():
+        words = to_words({name: value})[1:]
+        if words or value is True:
+            options.append((option_name(name), words[0] if len(words) == 1 else words or True))
+    return options
