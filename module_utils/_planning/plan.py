@@ -67,7 +67,7 @@ def plan_release(
         # A neighbour's memory comes and goes, and that is no reason for a restart.
         running = dict(parse_options(found.old.launch.argv)[1])
         chosen = {*draft.fixed, *found.old.profile.overridden}
-        kept = {name: running[name] for name in _VOLATILE if name in running and name not in chosen}
+        kept = {name: running.get(name) for name in _VOLATILE if name not in chosen}
         if _release(draft, {**draft.options, **kept}, placement, profile, footprint).id == found.old.id:
             release = found.old
     return Plan(release, draft.findings, vram)

@@ -103,3 +103,11 @@ def test_a_neighbour_that_grows_causes_no_restart_but_a_removed_option_does():
 def test_a_hybrid_model_gets_no_more_sequences_than_its_cache_has_states_for():
     assert options_of(plan(SHORT, cards(H100)))["max-num-seqs"] == "108"
     assert options_of(plan(f"{SHORT} --max-running-requests 4", cards(H100)))["max-num-seqs"] == "4"
+
+
+def test_a_neighbour_that_leaves_causes_no_restart():
+    small = {"target_mib": 45_000}
+    first = plan(SHORT, cards(H100, others=14_000), staged=small)
+    assert "max-num-batched-tokens" not in options_of(first)
+    assert "max-num-batched-tokens" in options_of(plan(SHORT, cards(H100), staged=small))
+    assert plan(gpus=cards(H100, old=60_000), old=first.release, staged=small).release == first.release
