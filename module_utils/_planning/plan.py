@@ -18,6 +18,7 @@ from .._releases.acceptance import LEAST_TOKENS
 from .._releases.release import Footprint, Launch, Profile, Release
 from .._releases.survey import Survey
 from . import speculation
+from .context import check_context
 from .differences import note_differences
 from .draft import Draft, Staged
 from .fit import UTILIZATION, Room, fit, warn_of_unified_memory
@@ -54,6 +55,7 @@ def plan_release(
     uuids = _gpus(draft, found)
     note_differences(draft, found)
     _check_probes(draft, settings)
+    check_context(draft)
     speculation.check_version(draft)
     speculation.choose_runner(draft)
     speculation.choose_dtype(draft, [gpu for gpu in found.gpus if gpu.uuid in uuids])

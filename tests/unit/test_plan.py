@@ -51,3 +51,19 @@ def test_secrets_travel_in_the_environment(values):
 def test_a_port_that_is_no_number_is_refused():
     with pytest.raises(DeployError, match="port must be a whole number"):
         plan(vllm_args={"port": "http"})
+
+
+ALLOW_LONGER = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
+
+
+def test_a_context_that_yarn_stretches_is_allowed_and_stays_so():
+    first = plans.plan('--context-length 1010000 --json-model-override-args {"rope_scaling":{"factor":4}}')
+    assert (first.findings.problems, first.release.launch.env[ALLOW_LONGER]) == ([], "1")
+    assert plan(first.release).id == first.release.id
+    assert ALLOW_LONGER not in plans.plan("--context-length 262144").release.launch.env
+
+
+def test_a_context_that_nothing_stretches_is_refused():
+    too_long = {"max-model-len": "512K"}
+    assert "524288 tokens is beyond the 262144" in plans.plan(vllm_args=too_long).findings.problems[0]
+    assert plans.plan(vllm_args=too_long, vllm_env={ALLOW_LONGER: 1}).findings.problems == []
