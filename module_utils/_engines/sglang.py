@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 from .._core.errors import DeployError
 from .._core.files import Json
-from .sglang_flags import QUANTIZATIONS_THAT_VLLM_LACKS, REASONS, VLLM_NAMES, VLLM_VALUES
-from .translation import Translation
+from .sglang_flags import CACHE_DTYPES_THAT_VLLM_LACKS, QUANTIZATIONS_THAT_VLLM_LACKS, REASONS, VLLM_NAMES, VLLM_VALUES
+from .translation import Translation, lora_rank_for
 
 # vLLM's own defaults would move the port, and publish a private server on every interface.
 _DEFAULTS = {"host": "127.0.0.1", "port": "30000"}
@@ -18,7 +18,8 @@ _DEFAULTS = {"host": "127.0.0.1", "port": "30000"}
 def translate(given: Iterable[tuple[str, object]]) -> Translation:
     options: Json = dict(_DEFAULTS)
     dropped = {}
-    flags = list(given)
+    # That mode is how launch scripts say that there is none.
+    flags = [pair for pair in given if pair != ("disaggregation-mode", "null")]
     splits_attention = any(flag.startswith("enable-dp-att") for flag, _ in flags)
     for flag, value in flags:
         name = _vllm_name(flag)
@@ -44,6 +45,9 @@ def _vllm_name(flag: str) -> str | None:
     """SGLang takes any unique prefix of a flag, such as --tp."""
     if flag in VLLM_NAMES:
         return VLLM_NAMES[flag]
+    # This was unique until SGLang gained --trust-request-chat-template.
+    if flag.startswith("tru") and "trust-remote-code".startswith(flag):
+        return "trust-remote-code"
     meanings = {name for known, name in VLLM_NAMES.items() if known.startswith(flag)}
     return meanings.pop() if len(meanings) == 1 else None
 
@@ -53,6 +57,8 @@ def _objection(name: str, value: object, splits_attention: bool) -> str | None:
         return "in float16 a drafter may have none of its tokens accepted"
     if name == "quantization" and re.fullmatch(QUANTIZATIONS_THAT_VLLM_LACKS, str(value)):
         return f"vLLM has no method named {value}, and goes by the checkpoint's own config"
+    if name == "kv-cache-dtype" and re.fullmatch(CACHE_DTYPES_THAT_VLLM_LACKS, str(value)):
+        return f"vLLM has no cache type named {value}, and keeps the cache in the model's dtype"
     if name.endswith("-parser") and value == "auto":
         return "vLLM needs the parser's name"
     if name == "chat-template" and not re.search(r"/(?!.*\.json$)|\.(jinja2?|j2)$", str(value)):
@@ -63,6 +69,8 @@ def _objection(name: str, value: object, splits_attention: bool) -> str | None:
 
 
 def _carry_adapters(options: Json) -> None:
+    if (rank := str(options.get("max-lora-rank"))).isdecimal():
+        options["max-lora-rank"] = lora_rank_for(int(rank))
     given = options.pop("lora-modules", None)
     if isinstance(given, (str, list)):
         adapters = [_adapter(text.strip()) for text in ([given] if isinstance(given, str) else given)]

@@ -8,7 +8,7 @@ _SAME = (
     *("tensor-parallel-size", "data-parallel-size", "pipeline-parallel-size", "nnodes", "node-rank"),
     *("chat-template", "default-chat-template-kwargs", "tool-call-parser", "reasoning-parser", "tokenizer-mode"),
     *("enable-lora", "max-lora-rank", "cpu-offload-gb", "language-model-only", "allowed-media-domains"),
-    "disable-custom-all-reduce",
+    *("disable-custom-all-reduce", "enable-ssl-refresh", "trust-request-chat-template"),
 )
 VLLM_NAMES = {
     **{name: name for name in _SAME},
@@ -31,10 +31,12 @@ VLLM_NAMES = {
     "random-seed": "seed",
     "fastapi-root-path": "root-path",
     "enable-cache-report": "enable-prompt-tokens-details",
+    "sampling-defaults": "generation-config",
     "limit-mm-data-per-request": "limit-mm-per-prompt",
 }
 VLLM_VALUES = {
     "dtype": {"float": "float32"},
+    "generation-config": {"model": "auto", "openai": "vllm"},
     "kv-cache-dtype": {"bf16": "bfloat16"},
     "quantization": {"modelopt_fp8": "modelopt"},
     "tool-call-parser": {
@@ -71,6 +73,7 @@ VLLM_VALUES = {
     },
 }
 QUANTIZATIONS_THAT_VLLM_LACKS = r"w8a8_.*|auto-round.*|petit_.*|modelslim|unquant|nvfp4_online|mlx_.*|quark_.*|mxfp_.*"
+CACHE_DTYPES_THAT_VLLM_LACKS = r"mxfp8|int8|fp4_.*"
 
 # By the first pattern that begins a flag.
 REASONS = {
@@ -85,5 +88,7 @@ REASONS = {
     r"enable-metrics": "vLLM always serves /metrics, under names that begin with vllm:",
     r"log-|decode-log|show-time": "vLLM logs in its own way",
     r"allow-auto-trunc": "vLLM refuses a prompt that is too long, unless the request sets truncate_prompt_tokens",
+    r"preferred-sampl": "vLLM's nearest is override-generation-config, which also changes chat requests",
+    r"stream-response-default": "vLLM's nearest is enable-force-include-usage, which puts usage in every chunk",
     r"": "vLLM has no known equivalent",
 }

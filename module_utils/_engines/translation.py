@@ -11,8 +11,9 @@ from pathlib import Path
 from .._core.files import Json
 
 _PATH_OPTIONS = ("model", "tokenizer", "chat-template", "download-dir", "ssl-keyfile", "ssl-certfile", "ssl-ca-certs")
-# vLLM's default, and the larger values that it takes.
-_LORA_RANKS = (16, 32, 64, 128, 256, 320, 512)
+# The only values that vLLM takes.
+_LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)
+_DEFAULT_LORA_RANK = 16
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,13 @@ def _adapter_options(options: Json, cwd: Path) -> Json:
     found: Json = {"lora-modules": anchored[0] if isinstance(given, str) else anchored}
     # SGLang reads the rank from the adapters. vLLM must be told.
     rank = max(map(_rank_of, paths.values()))
-    if "max-lora-rank" not in options and rank > _LORA_RANKS[0]:
-        found["max-lora-rank"] = str(next((each for each in _LORA_RANKS if each >= rank), rank))
+    if "max-lora-rank" not in options and rank > _DEFAULT_LORA_RANK:
+        found["max-lora-rank"] = lora_rank_for(rank)
     return found
+
+
+def lora_rank_for(rank: int) -> str:
+    return str(next((each for each in _LORA_RANKS if each >= rank), rank))
 
 
 def _rank_of(adapter: str) -> int:

@@ -7,6 +7,7 @@ from .draft import Draft
 
 _NEEDS_A_PERSON = {
     "--disaggregation-mode": "is one half of a prefill and decode pair",
+    "--is-embedding": "serves embeddings, which a drafter cannot speed up",
     "--ssl-keyfile-password": "has an encrypted TLS key, which vLLM cannot open",
 }
 
@@ -16,7 +17,7 @@ def note_differences(draft: Draft, found: Survey) -> None:
     from_sglang = found.old is not None and found.old.engine == "sglang"
     findings.warnings += [f"The old server's {flag} is not carried over: {why}." for flag, why in found.dropped.items()]
     findings.warnings += found.warnings
-    for flag in _NEEDS_A_PERSON.keys() & found.dropped.keys():
+    for flag in sorted(_NEEDS_A_PERSON.keys() & found.dropped.keys()):
         findings.problems.append(
             f"The old server {_NEEDS_A_PERSON[flag]} ({flag}). Stop it yourself, and deploy as on a fresh host."
         )

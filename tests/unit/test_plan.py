@@ -67,3 +67,7 @@ def test_a_context_that_nothing_stretches_is_refused():
     too_long = {"max-model-len": "512K"}
     assert "524288 tokens is beyond the 262144" in plans.plan(vllm_args=too_long).findings.problems[0]
     assert plans.plan(vllm_args=too_long, vllm_env={ALLOW_LONGER: 1}).findings.problems == []
+
+
+def test_an_embedding_server_is_not_replaced():
+    assert "serves embeddings" in plans.plan("--is-embedding").findings.problems[0]

@@ -83,6 +83,10 @@ def test_adapters_keep_their_names_and_their_rank(tmp_path):
         ("--tp 8 --dp 8 --enable-dp-attention", {"tensor-parallel-size": "8"}, ["--dp", "--enable-dp-attention"]),
         ("--dtype bfloat16 --dtype half --quantization w8a8_int8", {}, ["--dtype", "--quantization"]),
         ("--chat-template /t/chat.json --reasoning-parser auto", {}, ["--chat-template", "--reasoning-parser"]),
+        ("--disaggregation-mode null --trust", {"trust-remote-code": True}, []),
+        ("--kv-cache-dtype fp4_e2m1 --max-lora-rank 48", {"max-lora-rank": "64"}, ["--kv-cache-dtype"]),
+        ("--sampling-defaults openai", {"generation-config": "vllm"}, []),
+        ("--enable-ssl-refresh", {"enable-ssl-refresh": True}, []),
         ("--chat-template /t/chat.jinja", {"chat-template": "/t/chat.jinja"}, []),
     ],
 )
