@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 from dataclasses import dataclass, replace
 
 from .draft import Draft
@@ -12,6 +13,8 @@ _OVERHEAD = 3072
 _LEAST_OVERHEAD = 300
 # The files may hold parts that are never loaded, such as a prediction head or a vision tower.
 _SURELY_LOADED = 0.9
+# These need quantised files. ModelOpt may say so in a file of its own, and not in config.json.
+_ONLY_FROM_FILES = re.compile(r"modelopt|(auto_)?(awq|gptq)|compressed-tensors|moe_wna16")
 _DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 
 
@@ -77,7 +80,8 @@ class Estimate:
 
     @property
     def _is_quantised_at_load(self) -> bool:
-        return bool(self.draft.options.get("quantization")) and not self.draft.target.is_quantised
+        method = str(self.draft.options.get("quantization") or "")
+        return bool(method) and not _ONLY_FROM_FILES.match(method) and not self.draft.target.is_quantised
 
     def _target_share(self) -> float:
         draft, target = self.draft, self.draft.target

@@ -111,3 +111,9 @@ def test_a_neighbour_that_leaves_causes_no_restart():
     assert "max-num-batched-tokens" not in options_of(first)
     assert "max-num-batched-tokens" in options_of(plan(SHORT, cards(H100), staged=small))
     assert plan(gpus=cards(H100, old=60_000), old=first.release, staged=small).release == first.release
+
+
+def test_files_that_are_quantised_already_do_not_shrink_again():
+    planned = plan(f"{SHORT} --quantization modelopt_fp4", cards(RTX_4090), staged={"target_mib": 28_672})
+    assert planned.vram[0].startswith("target 28.0 ")
+    assert planned.findings.problems[0].startswith("It does not fit")
