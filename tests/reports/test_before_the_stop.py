@@ -8,9 +8,11 @@ import json
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
 from ansible_collections.dflash.deploy.plugins.module_utils._weights.locate import Wanted, locate
+from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Target
 from tests.support.cli import cli
-from tests.support.models import drafter_shapes, write_drafter, write_sparse, write_target
+from tests.support.models import drafter_shapes, listing, write_drafter, write_sparse, write_target
 from tests.support.plans import DRAFTER, QWEN_27B, cards, options_of, plan
 
 DFLASH2 = DRAFTER | {"architectures": ["DFlash2DraftModel"]}
@@ -72,6 +74,18 @@ def test_float16_by_flag_or_by_the_checkpoints_default():
     staged = {"drafter_config": DFLASH2, "target_config": gptq}
     assert options_of(plan("--dtype half", staged=staged))["dtype"] == "bfloat16"
     assert "none of its tokens accepted" in plan(staged=staged, vllm_args={"dtype": "half"}).findings.problems[0]
+
+
+def test_packed_tensors_are_refused_alone_and_warned_of_with_their_config(tmp_path):
+    shapes, target = drafter_shapes(), Target(write_target(tmp_path / "target")).facts()
+    described = rebuild(listing(shapes), target, Sources()).config
+    described["quantization_config"] = {"quant_method": "compressed-tensors"}
+    matrices = {name: shapes.pop(name) for name in list(shapes) if name.endswith("_proj.weight")}
+    packed = {f"{name}_packed": [rows, columns // 8] for name, (rows, columns) in matrices.items()}
+    tensors = listing(shapes) | listing(packed, "I32") | listing({f"{name}_scale": [1] for name in matrices})
+    with pytest.raises(DeployError, match="packed quantised weights"):
+        rebuild(tensors, target, Sources())
+    assert any("is quantised" in each for each in rebuild(tensors, target, Sources(shipped=described)).warnings)
 
 
 def test_a_drafter_for_a_deeper_target(tmp_path):

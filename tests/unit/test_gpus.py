@@ -7,6 +7,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import 
 from ansible_collections.dflash.deploy.plugins.module_utils._host.gpus import Gpu, GpuProcess, parse_gpus, to_uuids
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.release import Footprint
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.vram import Holding, check_taken, check_untouched
+from ansible_collections.dflash.deploy.plugins.modules import gpu_facts
 from tests.support.shared import cases
 
 
@@ -25,6 +26,28 @@ def test_unknown_memory_is_not_zero():
     xml = "<log><gpu><fb_memory_usage><total>N/A</total><used>Insufficient Permissions</used></fb_memory_usage></gpu>"
     (gpu,) = parse_gpus(f"{xml}</log>")
     assert (gpu.total_mib, gpu.used_mib) == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        (None, "nvidia-smi is not on the PATH"),
+        ("exec /bin/sleep 5", "gave no answer in 0.5 s"),
+        ("echo Failed to initialize NVML: Driver/library version mismatch; exit 18", "(?s)not start again.*mismatch"),
+        ("echo '<nvidia_smi_log><gpu>'", "no valid XML"),
+    ],
+    ids=["missing", "hung", "driver mismatch", "cut short"],
+)
+@pytest.mark.filterwarnings("ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning")
+def test_an_nvidia_smi_that_does_not_work(tmp_path, monkeypatch, script, message):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    if script:
+        (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / "nvidia-smi").chmod(0o755)
+    if "no answer" in message:
+        monkeypatch.setitem(parse_gpus.__globals__, "_TIMEOUT", 0.5)
+    with pytest.raises(DeployError, match=message):
+        gpu_facts.gather(None)
 
 
 def test_gpus_are_recorded_by_uuid():
