@@ -17,11 +17,20 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.secrets import
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.recognise import ServerCommand, recognise
 
 _END_OF_COMMAND = re.compile(r"[\d&]?>.*|<|[|&;]+")
+# shlex would take a # inside a word for a comment, and a ; for part of the word before it.
+_SHELL = re.compile(r"""('[^']*'|"(?:\\.|[^"\\])*"|\\.)|((?<!\S)#.*)|(?<!\S)\d>|[;&|<>]|\n(?=[^\s-])""")
+# What a web page or a word processor makes of two hyphens.
+_LONG_DASH = re.compile(r"^[\u2013\u2014]-?(?=[a-z])")
+_LIST_OPTIONS = ("lora-modules", "allowed-media-domains")
 _TEXT_OPTIONS = ("model", "served-model-name", "tokenizer", "revision", "host", "master-addr")
 
 
 def run(arguments: argparse.Namespace) -> None:
     translation = _command_in(arguments.words).translate(Path.cwd())
+    for name, value in translation.options.items():
+        # The words are not shown, since one may be a key.
+        if isinstance(value, list) and name not in _LIST_OPTIONS:
+            raise DeployError(f"The command has {len(value)} words where {name} is set. Check its dashes and quotes.")
     if not isinstance(translation.options.get("model"), str):
         raise DeployError("The command names no model. Paste all of it, with its --model-path.")
     options = {name: _shown(name, value) for name, value in translation.options.items()}
@@ -35,7 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _command_in(words: list[str]) -> ServerCommand:
     """Look past whatever starts the server, such as variables, nohup or `docker run`, and inside quotes."""
-    words = [word.lstrip() for word in words if word.strip(" \\\r\n")]
+    words = [_LONG_DASH.sub("--", word.lstrip()) for word in words if word.strip(" \\\r\n")]
     for start in range(len(words)):
         command = recognise(["python", *words[start:]])
         if command and command.engine == "sglang":
@@ -55,8 +64,9 @@ def _is_argument(word: str) -> bool:
 
 
 def _split(text: str) -> list[str]:
+    text = re.sub(r"\\[ \t]*\r?\n|\xa0", " ", text)
     try:
-        return shlex.split(re.sub(r"\\[ \t]*\r?\n", " ", text), comments=True)
+        return shlex.split(_SHELL.sub(lambda found: found[1] or ("" if found[2] else " ; "), text))
     except ValueError as error:
         raise DeployError(f"The command cannot be read: {error}. Paste all of it.") from error
 

@@ -1,13 +1,16 @@
 """`dflash-deploy translate`, and the same translation as the survey makes it."""
 
+import argparse
 import json
 import shlex
 from pathlib import Path
 
 import pytest
 
+from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.options import to_words
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.recognise import recognise
+from dflash_deploy import _translate
 from tests.support.cli import cli
 from tests.support.shared import cases
 
@@ -55,6 +58,30 @@ def test_a_command_as_people_paste_it(words):
     named = {"model": "acme/m", "served-model-name": "acme/m", "tensor-parallel-size": 2, "api-key": "********"}
     assert result.json["vllm_args"] == address | named
     assert list(result.json["dropped"]) == ["--mem-frac"]
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "--tp 2; echo done",
+        "--tp 2&",
+        "--tp 2 2>&1|tee log",
+        "--tp 2\nsleep 5",
+        "--api-key sk#1 --tp 2  # it's ours",
+        "--api-key 'a;b'\n  --tp 2",
+        "\N{EM DASH}api-key=s3cret\N{NO-BREAK SPACE}\N{EN DASH}tp 2",
+    ],
+)
+def test_a_pasted_command_ends_where_a_shell_would_end_it(tail, capsys):
+    _translate.run(argparse.Namespace(words=[f"sglang serve m --trust-remote-code {tail}"], json=True))
+    options = json.loads(capsys.readouterr().out)["vllm_args"]
+    assert (options["tensor-parallel-size"], options["trust-remote-code"]) == (2, True)
+
+
+def test_stray_words_are_refused_and_not_shown():
+    with pytest.raises(DeployError, match="3 words where port is set") as caught:
+        _translate.run(argparse.Namespace(words=["sglang serve m --port 1 api-key s3cret"], json=True))
+    assert "s3cret" not in str(caught.value)
 
 
 @pytest.mark.parametrize(
