@@ -67,9 +67,8 @@ def fit(draft: Draft, rooms: Sequence[Room]) -> list[str]:
     if estimate.least.total > (allowed if limited else tightest.free):
         draft.findings.problems.append(f"It does not fit: it needs {figures}. {_remedies(estimate, tightest, allowed)}")
     elif need.total > min(allowed, _USUAL_SHARE * tightest.total):
-        draft.findings.warnings.append(
-            f"The fit is close: it needs {figures}. {_remedies(estimate, tightest, allowed)}"
-        )
+        verdict = "It will probably not fit" if need.total - need.overhead > allowed else "The fit is close"
+        draft.findings.warnings.append(f"{verdict}: it needs {figures}. {_remedies(estimate, tightest, allowed)}")
     _check_share_is_free(draft, rooms, share)
     _limit_sequences(draft, allowed - need.weights - need.overhead)
     cache = f"KV cache for {estimate.context} tokens" if estimate.context else "KV cache"

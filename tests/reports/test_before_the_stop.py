@@ -85,7 +85,7 @@ def test_packed_tensors_are_refused_alone_and_warned_of_with_their_config(tmp_pa
     tensors = listing(shapes) | listing(packed, "I32") | listing({f"{name}_scale": [1] for name in matrices})
     with pytest.raises(DeployError, match="packed quantised weights"):
         rebuild(tensors, target, Sources())
-    assert any("is quantised" in each for each in rebuild(tensors, target, Sources(shipped=described)).warnings)
+    assert any("is quantised" in each for each in rebuild(tensors, target, Sources(shipped=described)).notes)
 
 
 def test_a_drafter_for_a_deeper_target(tmp_path):

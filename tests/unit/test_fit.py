@@ -107,7 +107,7 @@ def test_a_hybrid_model_gets_no_more_sequences_than_its_cache_has_states_for():
 
 def test_a_neighbour_that_leaves_causes_no_restart():
     small = {"target_mib": 45_000}
-    first = plan(SHORT, cards(H100, others=14_000), staged=small)
+    first = plan(SHORT, cards(H100, old=44_000, others=20_000), staged=small)
     assert "max-num-batched-tokens" not in options_of(first)
     assert "max-num-batched-tokens" in options_of(plan(SHORT, cards(H100), staged=small))
     assert plan(gpus=cards(H100, old=60_000), old=first.release, staged=small).release == first.release
@@ -117,3 +117,8 @@ def test_files_that_are_quantised_already_do_not_shrink_again():
     planned = plan(f"{SHORT} --quantization modelopt_fp4", cards(RTX_4090), staged={"target_mib": 28_672})
     assert planned.vram[0].startswith("target 28.0 ")
     assert planned.findings.problems[0].startswith("It does not fit")
+
+
+def test_weights_and_cache_that_overfill_the_card_are_not_called_close():
+    findings = plan("", cards(H100), staged={"target_mib": 59_000}).findings
+    assert (findings.problems, findings.warnings[0].partition(":")[0]) == ([], "It will probably not fit")
