@@ -55,7 +55,7 @@ def plan_release(
     uuids = _gpus(draft, found)
     note_differences(draft, found)
     _check_probes(draft, settings)
-    check_context(draft)
+    check_context(draft, found.old)
     speculation.check_version(draft)
     speculation.choose_runner(draft)
     speculation.choose_dtype(draft, [gpu for gpu in found.gpus if gpu.uuid in uuids])

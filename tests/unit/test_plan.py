@@ -71,3 +71,8 @@ def test_a_context_that_nothing_stretches_is_refused():
 
 def test_an_embedding_server_is_not_replaced():
     assert "serves embeddings" in plans.plan("--is-embedding").findings.problems[0]
+
+
+@pytest.mark.parametrize(("old_model", "refused"), [("acme/m", False), ("acme/longer", True)])
+def test_an_overlong_context_is_inherited_only_with_its_model(old_model, refused):
+    assert bool(plans.plan(f"--model {old_model} --context-length 300000").findings.problems) == refused
