@@ -12,6 +12,11 @@ from .._core.files import Json
 from . import plain_yaml
 
 _FLAG = re.compile(r"--?[A-Za-z]")
+# vLLM turns these on by itself, so leaving one out does not turn it off.
+_ON_BY_DEFAULT = (
+    *("enable-prefix-caching", "enable-chunked-prefill", "async-scheduling", "enable-flashinfer-autotune"),
+    *("use-tqdm-on-load", "enable-log-deltas", "scheduler-reserve-full-isl"),
+)
 
 
 def option_name(flag: str) -> str:
@@ -36,9 +41,11 @@ def parse_options(words: Sequence[str]) -> tuple[list[str], list[tuple[str, obje
 
 
 def to_words(options: Json) -> list[str]:
-    """Render options for vLLM. Null and false leave an option out."""
+    """Render options for vLLM. Null leaves an option out, and so does false where that turns it off."""
     words = []
     for name, value in options.items():
+        if value is False and name in _ON_BY_DEFAULT:
+            words.append(f"--no-{name}")
         if value is None or value is False or value == []:
             continue
         values = [] if value is True else value if isinstance(value, list) else [value]
@@ -57,7 +64,7 @@ def read_options_file(path: Path) -> list[tuple[str, object]]:
         ) from error
     options: list[tuple[str, object]] = []
     for name, value in settings.items():
-        words = to_words({name: value})[1:]
-        if words or value is True:
-            options.append((option_name(name), words[0] if len(words) == 1 else words or True))
+        if words := to_words({option_name(name): value}):
+            flag, *values = words
+            options.append((option_name(flag), values[0] if len(values) == 1 else values or True))
     return options

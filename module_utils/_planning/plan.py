@@ -129,7 +129,9 @@ def _draft(profile: Profile, staged: Staged, placement: Placement, secret: Secre
         "num_speculative_tokens": staged.speculative_tokens,
         **(overrides.get("speculative-config") or {}),
     }
-    options = {**profile.options, **vllm.recent_options(staged.vllm_version), **overrides}
+    opposites = {name[3:] if name.startswith("no-") else f"no-{name}" for name in overrides}
+    inherited = {name: value for name, value in profile.options.items() if name not in opposites}
+    options = {**inherited, **vllm.recent_options(staged.vllm_version), **overrides}
     env = _environment(profile, staged, placement, secret.vllm_env)
     return Draft(staged, options, env, frozenset(overrides), Findings())
 

@@ -109,3 +109,9 @@ def test_the_cause_is_found_in_real_logs(log):
     lines = relevant_lines(log.read_text())
     assert any(cause in line for line in lines)
     assert len(lines) <= 15
+
+
+def test_what_a_vllms_config_file_turns_off_stays_off(tmp_path):
+    (tmp_path / "c.yaml").write_text("enable_prefix_caching: false\nenforce-eager: false\n")
+    options = recognise(["python", "vllm", "serve", "m", "--config", "c.yaml"]).translate(tmp_path).options
+    assert [word for word in to_words(options) if "en" in word] == ["--no-enable-prefix-caching"]

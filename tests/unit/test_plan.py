@@ -76,3 +76,16 @@ def test_an_embedding_server_is_not_replaced():
 @pytest.mark.parametrize(("old_model", "refused"), [("acme/m", False), ("acme/longer", True)])
 def test_an_overlong_context_is_inherited_only_with_its_model(old_model, refused):
     assert bool(plans.plan(f"--model {old_model} --context-length 300000").findings.problems) == refused
+
+
+def test_false_turns_off_what_vllm_would_turn_on():
+    assert "--no-enable-prefix-caching" in plan(vllm_args={"enable_prefix_caching": False}).launch.argv
+    assert "--no-enable-prefix-caching" not in plan(vllm_args={"enable-prefix-caching": None}).launch.argv
+
+
+def test_a_switch_replaces_its_inherited_opposite():
+    old = plan()
+    old.profile.options["no-async-scheduling"] = True
+    assert [word for word in plan(old, vllm_args={"async-scheduling": True}).launch.argv if "async" in word] == [
+        "--async-scheduling"
+    ]
