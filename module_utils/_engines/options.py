@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import json
 import re
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
 from .._core.errors import DeployError
 from .._core.files import Json
+from . import plain_yaml
 
 _FLAG = re.compile(r"--?[A-Za-z]")
+# vLLM turns these on by itself, so leaving one out does not turn it off.
+_ON_BY_DEFAULT = (
+    *("enable-prefix-caching", "enable-chunked-prefill", "async-scheduling", "enable-flashinfer-autotune"),
+    *("use-tqdm-on-load", "enable-log-deltas", "scheduler-reserve-full-isl"),
+)
 
 
 def option_name(flag: str) -> str:
@@ -36,9 +41,11 @@ def parse_options(words: Sequence[str]) -> tuple[list[str], list[tuple[str, obje
 
 
 def to_words(options: Json) -> list[str]:
-    """Render options for vLLM. Null and false leave an option out."""
+    """Render options for vLLM. Null leaves an option out, and so does false where that turns it off."""
     words = []
     for name, value in options.items():
+        if value is False and name in _ON_BY_DEFAULT:
+            words.append(f"--no-{name}")
         if value is None or value is False or value == []:
             continue
         values = [] if value is True else value if isinstance(value, list) else [value]
@@ -47,36 +54,17 @@ def to_words(options: Json) -> list[str]:
 
 
 def read_options_file(path: Path) -> list[tuple[str, object]]:
-    """Read an engine's --config file. Hosts may lack a YAML library, so only flat files are understood."""
-    options: dict[str, list[str]] = {}
-    name = ""
+    """Read an engine's --config file as the words that the engine makes of it."""
     try:
-        for line in path.read_text(encoding="utf-8-sig").splitlines():
-            if entry := re.fullmatch(r"([\w.-]+)\s*:(\s.*)?", line):
-                name = option_name(entry[1])
-                options[name] = _scalars(entry[2] or "")
-            elif name and (item := re.fullmatch(r"\s*-(\s.*)", line)):
-                options[name] += _scalars(item[1])
-            elif line.partition("#")[0].strip() not in ("", "---"):
-                raise ValueError(f"the value of {name or 'its first entry'} is nested")
+        settings = plain_yaml.load(path.read_bytes())
     except (OSError, ValueError) as error:
         raise DeployError(
-            f"The running server's settings cannot be read from {path}: {error}. Write one `name: value` "
-            "to a line, with nested values as quoted JSON; the server need not be restarted."
+            f"The running server's settings cannot be read from {path}: {error}. Write them there as plain "
+            "`name: value` entries; the server need not be restarted."
         ) from error
-    switches = {"true": True, "yes": True, "false": False, "no": False, "null": False}
-    settings = {
-        name: switches.get(values[0].lower(), values[0]) if len(values) == 1 else values
-        for name, values in options.items()
-    }
-    return [(name, value) for name, value in settings.items() if value]
-
-
-def _scalars(text: str) -> list[str]:
-    text = text.strip()
-    if text[:1] in ("'", '"'):
-        return shlex.split(text, comments=True)[:1]
-    text = re.sub(r"(^|\s+)#.*", "", text)
-    if text.startswith("["):
-        return [value for item in text.strip("[]").split(",") for value in _scalars(item)]
-    return [text] if text else []
+    options: list[tuple[str, object]] = []
+    for name, value in settings.items():
+        if words := to_words({option_name(name): value}):
+            flag, *values = words
+            options.append((option_name(flag), values[0] if len(values) == 1 else values or True))
+    return options
