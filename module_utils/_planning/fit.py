@@ -18,6 +18,8 @@ _USUAL_SHARE = 0.92
 _LARGEST_SHARE = 0.97
 # vLLM compares its share with what is free once it has a CUDA context.
 _CUDA_CONTEXT_MIB = 768
+# A block holds one group of layers, and Qwen3.5 and later have at least three groups of linear ones.
+_BLOCKS_PER_STATE = 3
 _STARTS_WITH_LESS_FREE = (0, 35)
 
 
@@ -122,8 +124,16 @@ def _check_share_is_free(draft: Draft, rooms: Sequence[Room], share: float) -> N
 def _limit_sequences(draft: Draft, cache_mib: int) -> None:
     """vLLM does not start a hybrid model whose cache has less than one block for each running request."""
     state = draft.target.state_bytes(draft.parallel("tensor"))
-    if state and draft.options.get("max-num-seqs") is None:
-        draft.derive("max-num-seqs", min(max((cache_mib << 20) // state, 1), USUAL_SEQUENCES))
+    if state == 0:
+        return
+    roomy = max((cache_mib << 20) // state, 1)
+    if draft.options.get("max-num-seqs") is None:
+        draft.derive("max-num-seqs", min(roomy, USUAL_SEQUENCES))
+    elif cache_mib > 0 and draft.amount("max-num-seqs") > _BLOCKS_PER_STATE * roomy:
+        draft.findings.warnings.append(
+            f"The cache may be too small for vLLM to start with {draft.amount('max-num-seqs')} running requests. "
+            f"Set max-num-seqs: {roomy} in dflash_vllm_args."
+        )
 
 
 def _remedies(estimate: Estimate, room: Room, allowed: int) -> str:

@@ -122,3 +122,7 @@ def test_files_that_are_quantised_already_do_not_shrink_again():
 def test_weights_and_cache_that_overfill_the_card_are_not_called_close():
     findings = plan("", cards(H100), staged={"target_mib": 59_000}).findings
     assert (findings.problems, findings.warnings[0].partition(":")[0]) == ([], "It will probably not fit")
+
+
+def test_more_inherited_sequences_than_a_hybrid_model_has_blocks_for():
+    assert "max-num-seqs: 108" in plan(f"{SHORT} --max-running-requests 512", cards(H100)).findings.warnings[0]

@@ -59,7 +59,7 @@ argument_specs:
         description: The path of a vllm that is on the host already. Nothing is installed.
         type: str
       dflash_vllm_args:
-        description: vLLM options by name, which win over all else. Null or false removes one.
+        description: vLLM options by name, which win over all else. Null removes one, and false turns a switch off.
         type: dict
         default: {}
       dflash_vllm_env:
