@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -10,13 +11,16 @@ from .._core.layout import Layout
 from .instance import Instance
 from .release import Release
 
+# The names that staging gives. dflash_root may be a disk where the operator has a models/ of their own.
+_OUR_NAMES = re.compile(r"blobs/[0-9a-f]{64}|(drafters|models)/[0-9a-f]{12}|runtimes/vllm-.+-(cuda|cpu)")
+
 
 def prune(instance: Instance, keep: int) -> None:
     """Keep the current release and the way back before any that was refused or left, and the original always."""
     state, releases = instance.state(), {release.id: release for release in instance.releases()}
     newest_first = sorted(releases, key=lambda each: instance.release_file(each).stat().st_mtime_ns, reverse=True)
     way_back = [each for each in (*state.earlier, state.current) if each]
-    original = [each for each in way_back if releases[each].adopted][:1]
+    original = [each for each in way_back if instance.release(each).adopted][:1]
     by_worth = [each for each in dict.fromkeys([*reversed(way_back), *newest_first]) if each not in original]
     doomed = set(by_worth[keep:])
     if not doomed:
@@ -25,6 +29,7 @@ def prune(instance: Instance, keep: int) -> None:
     kept += [release for neighbour in instance.neighbours() for release in neighbour.releases()]
     unused = set().union(*(_uses(releases[each], instance.layout) for each in doomed))
     unused -= set().union(*(_uses(release, instance.layout) for release in kept))
+    unused = {path for path in unused if _OUR_NAMES.fullmatch(f"{path.parent.name}/{path.name}")}
     # In this order, a crash can leave files that nothing names, but no name without its files.
     instance.save_state(state.without(doomed))
     for release_id in doomed:

@@ -2,23 +2,30 @@
 
 from dataclasses import replace
 
+import pytest
+
+from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._core.files import short_digest
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.pruning import prune
 from ansible_collections.dflash.deploy.plugins.module_utils._weights.store import link_files
 from tests.support.plans import plan
 
+LENT, SHARED, UNUSED = (digit * 64 for digit in "abc")
+
 
 def deploy(instance, name, weights, runtime):
     """Lay a release out as staging does: a drafter that links to a model, which links to the weights."""
     layout = instance.layout
-    command = layout.runtimes / runtime / "bin/vllm"
+    command = layout.runtimes / f"vllm-{runtime}-cuda" / "bin/vllm"
     for file in (weights, command):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch()
-    link_files(layout.models / weights.name, {"w": str(weights)}, check_mode=False)
-    link_files(layout.drafters / name, {"w": str(layout.models / weights.name / "w")}, check_mode=False)
-    release = plan(staged={"drafter": str(layout.drafters / name), "vllm_command": str(command)}).release
+    model, drafter = layout.models / short_digest(weights.name), layout.drafters / (name * 12)
+    link_files(model, {"w": str(weights)}, check_mode=False)
+    link_files(drafter, {"w": str(model / "w")}, check_mode=False)
+    release = plan(staged={"drafter": str(drafter), "vllm_command": str(command)}).release
     instance.add(replace(release, id=name))
     instance.save_state(instance.state().advanced_to(name))
 
@@ -26,16 +33,36 @@ def deploy(instance, name, weights, runtime):
 def test_only_what_no_kept_release_of_any_instance_uses(tmp_path):
     layout = Layout(tmp_path / "root")
     instance, own_file = Instance(layout, "default"), tmp_path / "operators-own"
-    deploy(Instance(layout, "neighbour"), "n", layout.blobs / "lent", "lent")
+    deploy(Instance(layout, "neighbour"), "f", layout.blobs / LENT, "lent")
     deploy(instance, "1", own_file, "old")
-    deploy(instance, "2", layout.blobs / "unused", "lent")
-    deploy(instance, "3", layout.blobs / "lent", "new")
-    deploy(instance, "4", layout.blobs / "shared", "new")
-    deploy(instance, "5", layout.blobs / "shared", "new")
-    deploy(instance, "6", layout.blobs / "shared", "new")
+    deploy(instance, "2", layout.blobs / UNUSED, "lent")
+    deploy(instance, "3", layout.blobs / LENT, "new")
+    deploy(instance, "4", layout.blobs / SHARED, "new")
+    deploy(instance, "5", layout.blobs / SHARED, "new")
+    deploy(instance, "6", layout.blobs / SHARED, "new")
 
     prune(instance, keep=2)
 
     left = [sorted(path.name for path in store.iterdir()) for store in (layout.blobs, layout.runtimes, layout.drafters)]
-    assert left == [["lent", "shared"], ["lent", "new"], ["5", "6", "n"]]
+    assert left == [[LENT, SHARED], ["vllm-lent-cuda", "vllm-new-cuda"], ["5" * 12, "6" * 12, "f" * 12]]
     assert (instance.state().earlier, own_file.exists()) == (["5"], True)
+
+
+def test_the_operators_files_stay_where_dflash_root_is_a_disk_that_they_use_too(tmp_path):
+    instance = Instance(Layout(tmp_path), "default")
+    own_files = [tmp_path / path for path in ("models/qwen/weights", "drafters/bare", "runtimes/mine/weights")]
+    for name, weights in zip("12345", [*own_files, *[tmp_path / "blobs" / SHARED] * 2], strict=True):
+        deploy(instance, name, weights, "new")
+
+    prune(instance, keep=2)
+
+    assert (instance.state().earlier, [file.exists() for file in own_files]) == (["4"], [True] * 3)
+
+
+def test_a_missing_record_is_an_error_that_a_cutover_survives(tmp_path):
+    instance = Instance(Layout(tmp_path), "default")
+    for name in "123":
+        deploy(instance, name, tmp_path / "blobs" / SHARED, "new")
+    instance.release_file("1").unlink()
+    with pytest.raises(DeployError, match=r"1\.json is missing"):
+        prune(instance, keep=2)

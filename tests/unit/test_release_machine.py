@@ -41,7 +41,7 @@ class Crash(BaseException):
 def release_named(name, layout):
     """Releases share their drafter with one other, so that pruning has something to get wrong."""
     adopted = name == "original"
-    drafter = None if adopted else str(layout.drafters / str(int.from_bytes(name.encode()) // 2 % 4))
+    drafter = None if adopted else str(layout.drafters / (str(int.from_bytes(name.encode()) // 2 % 4) * 12))
     launch = Launch("/server", [name], {}, "/", Account(0, 0, []))
     engine, runner = ("sglang", "unit") if adopted else ("vllm", "systemd")
     endpoint = Endpoint("127.0.0.1", 1, model=name)
