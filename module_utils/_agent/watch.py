@@ -64,6 +64,9 @@ def _take_over(instance: Instance) -> bool:
     """Say whether the guard's work is done."""
     pending = instance.state().pending
     if pending is None:
+        # After a reboot the server is still loading, and a hook would send it requests.
+        if instance.is_due_back() and (current := instance.current()) and not current.endpoint.healthy():
+            return False
         return_to_service(instance)
         Guard(instance).release()
         return True
@@ -71,4 +74,4 @@ def _take_over(instance: Instance) -> bool:
     resume(instance, GUARD)
     with contextlib.suppress(OSError, IndexError):
         print(in_words(instance.history.entries()[-1]), flush=True)
-    return instance.state().pending is None and not instance.absence.exists()
+    return instance.state().pending is None and not instance.is_due_back()

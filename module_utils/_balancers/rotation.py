@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from .._core.errors import DeployError
@@ -34,14 +35,17 @@ class Rotation:
     hooks: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
-    def find(cls, settings: Settings, port: int | None, batch: list[str] | None) -> Rotation:
-        """`port` is None where nothing serves. `batch` names the hosts that go out together, once that is known."""
+    def find(cls, settings: Settings, port: int | None, batch: list[str] | None, absent: bool = False) -> Rotation:
+        """`port` is None where nothing serves. `batch` names the hosts that go out together, once that is known.
+
+        A host that is `absent`, by an earlier cutover, may be missing from a router's list.
+        """
         backends = {}
         for balancer in map(_balancer, settings.balancers):
             balancer.check_rights()
             listed = balancer.backends()
             own = _own(listed, settings, port)
-            if port and not own:
+            if port and not own and not absent:
                 raise DeployError(
                     f"{balancer.url} lists no backend on port {port} named {' or '.join(settings.host_names)}. Set "
                     f"dflash_balancer_backend to one of: {', '.join(each.id for each in listed) or 'none'}."
@@ -78,35 +82,42 @@ class Absence:
     def exists(self) -> bool:
         return self.path.exists()
 
-    def begin(self, rotation: Rotation, timeout: float) -> None:
-        """Return once the balancers count no open request here, or after the timeout."""
+    def begin(self, rotation: Rotation, timeout: float) -> float:
+        """Wait until the balancers count no open request here, and return the monotonic deadline for any left."""
         if not rotation.hooks and not any(rotation.backends.values()):
-            return
-        earlier = self._recorded().backends
+            return time.monotonic() + timeout
+        recorded = self._recorded()
+        earlier = recorded.backends
         backends = {
             url: sorted({*earlier.get(url, []), *rotation.backends.get(url, [])}) for url in earlier | rotation.backends
         }
-        write_record(self.path, {"backends": backends, "hooks": rotation.hooks})
+        write_record(self.path, {"backends": backends, "hooks": rotation.hooks or recorded.hooks})
         for url, ids in rotation.backends.items():
             for backend_id in ids:
                 _balancer(url).take_out(backend_id)
         _run_hook(rotation, "take_out")
+        # Requests may have arrived until now, however long the hook took.
+        deadline = time.monotonic() + timeout
         time.sleep(_IN_TRANSIT)
         wait_until(lambda: not any(each.open_requests for each in _as_listed(rotation)), timeout, interval=0.2)
+        return deadline
 
     def end(self) -> None:
         """Return once the balancers count the host as healthy, so that the next batch can rely on it."""
         rotation = self._recorded()
-        for url, ids in rotation.backends.items():
-            for backend_id in ids:
-                _balancer(url).put_back(backend_id)
-        _run_hook(rotation, "put_back")
-        self.forget()
+        steps = [partial(_balancer(url).put_back, each) for url, ids in rotation.backends.items() for each in ids]
+        problems = []
+        # One balancer that is down must not keep the host out of the others.
+        for step in (*steps, partial(_run_hook, rotation, "put_back")):
+            try:
+                step()
+            except DeployError as error:
+                problems.append(str(error))
+        if problems:
+            raise DeployError(" ".join(dict.fromkeys(problems)))
+        self.path.unlink(missing_ok=True)
         if not wait_until(lambda: all(each.healthy for each in _as_listed(rotation)), _RETURN_TIMEOUT, interval=0.2):
             raise DeployError(f"Its balancer does not count it as healthy after {_RETURN_TIMEOUT} s. Check why there.")
-
-    def forget(self) -> None:
-        self.path.unlink(missing_ok=True)
 
     def _recorded(self) -> Rotation:
         return Rotation(**read_record(self.path) or {})

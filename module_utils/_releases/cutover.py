@@ -51,9 +51,7 @@ def cut_over(instance: Instance, order: Order, rotation: Rotation) -> Json:
 
 def return_to_service(instance: Instance) -> None:
     """Put the host back into the balancers that a cutover took it out of, if it has a server to offer."""
-    if instance.current() is None:
-        instance.absence.forget()
-    elif instance.absence.exists():
+    if instance.is_due_back():
         instance.absence.end()
 
 
@@ -109,8 +107,7 @@ class _Cutover:
 
     def _switch(self, rotation: Rotation) -> Measured:
         self._guard.start()
-        deadline = time.monotonic() + self._order.drain_timeout
-        self._instance.absence.begin(rotation, self._order.drain_timeout)
+        deadline = self._instance.absence.begin(rotation, self._order.drain_timeout)
         if self._outgoing:
             holding = holding_of(self._outgoing)
             grace = drain(self._outgoing, deadline - time.monotonic())
@@ -224,7 +221,7 @@ class _Cutover:
             problem = f"{report['serving']} answers, but is not back in service. {error}{trying}"
             report = {**report, "failed": True, "msg": "\n".join(filter(None, (report.get("msg"), problem)))}
         self._tell(report)
-        if settled and not self._instance.absence.exists():
+        if settled and not self._instance.is_due_back():
             # A guard that is left finds nothing pending, and releases itself.
             with contextlib.suppress(DeployError, OSError):
                 self._guard.release()

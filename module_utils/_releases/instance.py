@@ -113,3 +113,7 @@ class Instance:
     @property
     def absence(self) -> Absence:
         return Absence(self.folder / "out-of-service.json")
+
+    def is_due_back(self) -> bool:
+        """Say whether it is out of its balancers though it has a server. With none, it stays out until the next."""
+        return self.absence.exists() and self.state().current is not None

@@ -75,9 +75,7 @@ def make_current(instance: Instance, found: Release | None) -> None:
 
 
 def rotation_of(instance: Instance, old: Release | None, settings: Settings, batch: list[str] | None) -> Rotation:
-    """A host that an earlier cutover left out of service is missing from a router's list, and rightly so."""
-    serves = old is not None and not instance.absence.exists()
-    return Rotation.find(settings, old.endpoint.port if old and serves else None, batch)
+    return Rotation.find(settings, old.endpoint.port if old else None, batch, instance.absence.exists())
 
 
 def switch(

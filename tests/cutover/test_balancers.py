@@ -1,15 +1,23 @@
 """Leaving and rejoining a real HAProxy, or whatever the hooks stand for."""
 
+import json
+import time
+from dataclasses import replace
+
 import pytest
 
+from ansible_collections.dflash.deploy.plugins.module_utils._agent import watch
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.haproxy import Haproxy
+from ansible_collections.dflash.deploy.plugins.module_utils._balancers.rotation import Rotation
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.deploy import deploy
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.operations import Caller
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.operations import Caller, rotation_of
+from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import survey
 from tests.support.balancers import HAPROXY, haproxy_command, running, under_load
 from tests.support.holds import Hold
 from tests.support.local import free_port, request
+from tests.support.plans import plan
 
 NAME = ["--served-model-name", "chat"]
 
@@ -95,3 +103,49 @@ def test_hooks_run_around_the_outage_and_a_failed_return_is_made_good(host, step
 
     broken.unlink()
     assert wait_until(lambda: not host.instance.absence.exists(), 60)
+
+
+def test_a_balancer_that_is_down_does_not_keep_the_host_out_of_the_others(host, steps, haproxy):
+    dead, hooked, absence = f"haproxy://{host.folder}/none.sock", host.folder / "hooked", host.instance.absence
+    haproxy.take_out("llm/ours")
+    with pytest.raises(DeployError, match=r"none\.sock"):
+        absence.begin(Rotation({dead: ["llm/ours"]}, {"put_back": ["touch", str(hooked)]}), 0)
+    absence.begin(Rotation({haproxy.url: ["llm/ours"]}), 0)
+    record = json.loads(absence.path.read_text())
+    assert list(record["backends"]) == [dead, haproxy.url]
+
+    with pytest.raises(DeployError, match=r"none\.sock"):
+        absence.end()
+
+    assert (in_service(haproxy), hooked.exists(), absence.exists()) == (["llm/ours", "llm/spare"], True, True)
+    settings = steps.settings(balancers=[haproxy.url])[0]
+    next_time = rotation_of(host.instance, survey(host.instance, settings).old, settings, batch=[])
+    assert next_time.backends == {haproxy.url: ["llm/ours"]}
+
+
+@pytest.mark.slow
+def test_a_host_that_was_left_with_no_server_rejoins_with_its_next_one(host, steps, haproxy):
+    balanced = {"balancers": [haproxy.url]}
+    steps.deploy(**balanced)
+    steps.rollback(rollback_to="nothing", **balanced)
+    assert not (host.instance.folder / "guard.ready").exists()
+    env = {"CUDA_STANDIN_DIR": str(host.gpu_folder)}
+    report = steps.deploy(replace="nothing", port=host.port, gpus=[0], vllm_env=env, **balanced)
+    assert (report["result"], in_service(haproxy)) == ("deployed", ["llm/ours", "llm/spare"])
+
+
+def test_a_slow_hook_does_not_use_up_the_time_for_open_requests(host):
+    deadline = host.instance.absence.begin(Rotation(hooks={"take_out": ["sleep", "1"]}), 30)
+    assert deadline - time.monotonic() > 29
+
+
+def test_the_guard_puts_no_host_back_whose_server_is_still_loading(host):
+    hooked, instance = host.folder / "hooked", host.instance
+    release = plan().release
+    instance.add(replace(release, endpoint=replace(release.endpoint, listen="127.0.0.1", port=host.port)))
+    instance.save_state(instance.state().advanced_to(release.id))
+    instance.absence.begin(Rotation(hooks={"put_back": ["touch", str(hooked)]}), 0)
+
+    assert (watch._take_over(instance), hooked.exists()) == (False, False)
+    host.start_sglang()
+    assert (watch._take_over(instance), hooked.exists()) == (True, True)
