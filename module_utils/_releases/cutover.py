@@ -23,6 +23,7 @@ from .._services.base import Service
 from .._services.choose import service_for
 from .excerpt import log_excerpt
 from .guard import Guard, make_boot_settings_durable, under_systemd
+from .history import GUARD
 from .instance import Instance
 from .pruning import prune
 from .release import describe
@@ -78,6 +79,7 @@ class _Cutover:
         if under_systemd(self._old, self._new):
             self._guard.install()
         old_processes = self._outgoing.processes() if self._outgoing else set()
+        unfinished = self._instance.state().pending
         self._pending = Pending(
             self._order,
             began_at=time.time(),
@@ -85,6 +87,7 @@ class _Cutover:
             worker=_identity(Process.find(os.getpid())) or [],
             path=os.environ.get("PATH", os.defpath),
             old_processes=[[process.pid, process.started] for process in old_processes],
+            stopped_at=unfinished.stopped_at if unfinished else None,
         )
         self._record()
         self._tell({"result": f"began, from {describe(self._old)} to {describe(self._new)}"})
@@ -92,6 +95,10 @@ class _Cutover:
 
     def resume(self, pending: Pending, cancel: bool) -> Json:
         self._pending = pending
+        if self._by != GUARD:
+            # The server matters more than its guard.
+            with contextlib.suppress(DeployError, OSError):
+                self._guard.revive()
         if self._incoming:
             self._incoming.read_log_from(pending.began_at)
         if pending.failure or cancel:
@@ -167,12 +174,15 @@ class _Cutover:
         excerpt = log_excerpt(self._incoming) if self._incoming else ""
         serving, self._healthy_at = self._old, None
         try:
-            self._restore()
+            untouched = self._old_is_untouched()
+            if not untouched:
+                self._restore()
         except (DeployError, OSError) as error:
             serving = None
             ending = f"NO SERVER ANSWERS: {describe(self._old)} did not come back. The guard keeps trying. {error}"
         else:
-            ending = f"{self._old} is back and answers." if self._old else "The host has no server, as before."
+            fate = "was not stopped" if untouched else "is back and answers"
+            ending = f"{self._old} {fate}." if self._old else "The host has no server, as before."
             with contextlib.suppress(OSError):
                 if under_systemd(self._old, self._new):
                     make_boot_settings_durable(self._old, self._new)
@@ -185,6 +195,11 @@ class _Cutover:
             "serving": describe(serving),
             "outage_seconds": self._outage(),
         }
+
+    def _old_is_untouched(self) -> bool:
+        """A server that is too busy to pass a check must not be killed for a cutover that never reached it."""
+        never_stopped = self._pending.stopped_at is None and self._pending.boot == boot_id()
+        return never_stopped and self._outgoing is not None and self._outgoing.main_process() is not None
 
     def _restore(self) -> None:
         if self._incoming:

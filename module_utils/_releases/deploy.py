@@ -49,7 +49,7 @@ def deploy(settings: Settings, release_id: str, caller: Caller, check_mode: bool
         if (pending := instance.state().pending) and not pending.failure:
             resume(instance, caller.name)
         old = survey(instance, settings).old
-        if old and old.id == release_id and _serves(instance, old):
+        if old and old.id == release_id and _serves(instance, old) and not instance.state().pending:
             instance.mark_deploy(finished=True)
             return_to_service(instance)
             return _hold_to_gate(instance, old, Gate.of(settings))

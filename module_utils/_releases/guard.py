@@ -97,6 +97,11 @@ class Guard:
         if not wait_until(self._ready_file.exists, _START_TIMEOUT, interval=0.05):
             raise DeployError(f"The guard did not start, so nothing was stopped. See {where}.")
 
+    def revive(self) -> None:
+        """Without systemd, a reboot leaves a pending cutover with no guard."""
+        if not self._processes():
+            self.start()
+
     def announce(self) -> None:
         with contextlib.suppress(OSError):
             self._ready_file.touch()
@@ -110,9 +115,12 @@ class Guard:
             systemd.systemctl("daemon-reload")
         self._ready_file.unlink(missing_ok=True)
 
+    def _processes(self) -> list[Process]:
+        return [each for each in all_processes() if each.argv()[2:] == self._arguments and each.pid != os.getpid()]
+
     def _end_processes(self) -> None:
         """Signal the guard alone, since its child may be a restored server. SIGTERM causes no restart."""
-        guards = [each for each in all_processes() if each.argv()[2:] == self._arguments and each.pid != os.getpid()]
+        guards = self._processes()
         for guard in guards:
             guard.signal(signal.SIGTERM)
         wait_until(lambda: not any(map(Process.alive, guards)), _START_TIMEOUT, interval=0.02)

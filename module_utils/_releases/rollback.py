@@ -23,7 +23,9 @@ def roll_back(settings: Settings, caller: Caller, check_mode: bool) -> Json:
     if check_mode and found:
         return {"changed": True, "result": "would cancel", "note": f"A {found.order.action} is pending."}
     with contextlib.nullcontext() if check_mode else locked(instance, settings, "rollback", caller):
-        if report := earlier_call(instance, caller) or (found and _end_pending(instance, found.order, caller)):
+        if report := earlier_call(instance, caller):
+            return report
+        if found and (report := _end_pending(instance, found.order, caller, settings.rollback_to)):
             return report
         state, current = instance.state(), instance.current()
         if reason := _reason_to_stay(instance, settings.rollback_to):
@@ -38,16 +40,22 @@ def roll_back(settings: Settings, caller: Caller, check_mode: bool) -> Json:
         return switch(instance, settings, caller, "rollback", target_id, state.gate_of(target_id), Baseline())
 
 
-def _end_pending(instance: Instance, order: Order, caller: Caller) -> Json | None:
+def _end_pending(instance: Instance, order: Order, caller: Caller, wanted: str) -> Json | None:
     """Deal with the cutover that a rollback found under way. None means that the rollback is still to do."""
     report = resume(instance, caller.name, cancel=order.action == "deploy") if instance.state().pending else {}
     state = instance.state()
     if state.pending:
-        return {"changed": True, **report}
+        # The current release did not come back, so an earlier one may be the cure.
+        return None if wanted in state.earlier else {"changed": True, **report}
     committed = state.committed_attempt == order.attempt
     serving = {"changed": True, "serving": describe(instance.current())}
     if order.action == "rollback":
-        return {**serving, "result": "rolled back", **report} if committed else None
+        if not committed:
+            return None
+        report = {**serving, "result": "rolled back", **report}
+        # Under this call's own id too, or it would go back once more after losing contact.
+        instance.history.add("rollback", caller.name, caller.attempt, report)
+        return report
     return None if committed else {**serving, "result": "cancelled", "note": f"The deploy by {order.by} was undone."}
 
 

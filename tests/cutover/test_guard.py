@@ -6,7 +6,8 @@ import signal
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
-from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import all_processes
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint
+from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import all_processes, kill_tree
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.deploy import settle
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.lock import Busy
 from tests.support.holds import Hold
@@ -75,3 +76,30 @@ def test_a_rollback_cancels_a_pending_deploy(host, steps, worker_lives):
         worker.kill()
     assert steps.rollback()["result"] == "cancelled"
     assert (host.engine(), host.instance.state().earlier, guards(host)) == ("sglang", [], [])
+
+
+@pytest.mark.slow
+def test_a_failure_before_the_stop_leaves_even_an_unwell_server_alone(host, steps, monkeypatch):
+    server = host.start_sglang()
+    monkeypatch.setattr(Endpoint, "healthy", lambda _: False)
+
+    report = steps.deploy(balancer_hooks={"take_out": ["false"], "put_back": ["true"]}, start_timeout=3)
+
+    assert (host.server(), host.instance.state().pending) == (server, None)
+    assert "SGLang (by hand) was not stopped." in report["msg"]
+
+
+@pytest.mark.slow
+def test_whoever_takes_up_a_cutover_arms_the_guard_again(host, steps):
+    """Without systemd, a reboot leaves the record and no guard."""
+    worker, hold = deploy_until(host, steps, "vllm-load")
+    kill_tree(guards(host))
+    worker.kill()
+    worker.join()
+
+    worker = steps.in_background(lambda: settle(host.instance, check_mode=False))
+
+    assert wait_until(lambda: guards(host), 20)
+    hold.release()
+    worker.join()
+    assert (host.engine(), guards(host)) == ("vllm", [])

@@ -6,6 +6,7 @@ The records are real files. The servers and the guard's process are simulated.
 import contextlib
 import os
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -52,6 +53,7 @@ class World:
     def __init__(self):
         self.running, self.at_boot, self.passed = {"original"}, {"original"}, {"original"}
         self.guard_runs = self.guard_at_boot = False
+        self.broken = {"exits"}
         self.boot = 0
         self.writes_left = None
 
@@ -96,7 +98,7 @@ def simulated_service(world):
             world.write()
             world.at_boot.add(self.release.id)
             world.write()
-            world.running |= {self.release.id} - {"exits"}
+            world.running |= {self.release.id} - world.broken
             return self.main_process()
 
         def stop(self, grace=0):
@@ -124,6 +126,10 @@ def simulated_guard(world):
         def start(self):
             world.write()
             world.guard_runs = True
+
+        def revive(self):
+            if not world.guard_runs:
+                self.start()
 
         def release(self):
             world.write()
@@ -247,3 +253,43 @@ class Releases(RuleBasedStateMachine):
 
 TestReleases = Releases.TestCase
 TestReleases.settings = settings(max_examples=150, stateful_step_count=15)
+
+
+@pytest.fixture
+def machine():
+    machine = Releases()
+    machine.earlier_deploys(GOOD[:2])
+    yield machine
+    machine.teardown()
+
+
+def test_a_rollback_can_name_its_way_out_when_the_last_good_release_does_not_come_back(machine):
+    machine.world.broken.add("good-2")
+    machine.instance.add(release := release_named("exits", machine.instance.layout))
+    os.makedirs(release.drafter, exist_ok=True)
+    assert "NO SERVER ANSWERS" in deploy.deploy(machine.settings, "exits", caller(), False)["msg"]
+
+    report = rollback.roll_back(replace(machine.settings, rollback_to="good-1"), caller(), False)
+
+    assert (report["result"], machine.world.running) == ("rolled back", {"good-1"})
+    machine.one_verified_server_or_a_guard_that_will_see_to_it()
+
+
+def test_a_rollback_that_finishes_another_and_then_loses_contact_does_not_go_back_twice(machine, monkeypatch):
+    def crash(*_):
+        raise Crash
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cutover, "verify", crash)
+        machine.roll_back(None)
+    second = caller()
+
+    reports = [rollback.roll_back(machine.settings, replace(second, returning=again), False) for again in (False, True)]
+
+    assert ([report["result"] for report in reports], machine.world.running) == (["rolled back"] * 2, {"good-1"})
+
+
+@pytest.mark.parametrize("words", [["--admin-api-key", "s3cret"], ["--admin-api-key=s3cret"]])
+def test_a_key_on_an_adopted_command_line_is_masked_however_it_is_written(machine, words):
+    release = machine.instance.release("original")
+    assert "s3cret" in replace(release, launch=replace(release.launch, argv=["server", *words])).secrets()
