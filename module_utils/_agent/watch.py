@@ -7,7 +7,6 @@ import os
 import signal
 import time
 
-from .._core.errors import DeployError
 from .._host.processes import Process, boot_id
 from .._releases.cutover import find_process, resume, return_to_service
 from .._releases.guard import Guard
@@ -34,8 +33,10 @@ def watch(instance: Instance) -> None:
         except Busy:
             time.sleep(_POLL_INTERVAL)
             continue
-        except (DeployError, OSError) as error:
-            print(error, flush=True)
+        except Exception as error:
+            # Without systemd nothing would start the guard again, and its log may be on the disk that is full.
+            with contextlib.suppress(OSError):
+                print(f"{type(error).__name__}: {error}", flush=True)
         time.sleep(pause)
         pause = min(2 * pause, _LONGEST_RETRY)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
 from pathlib import Path
@@ -32,7 +33,9 @@ def set_space_aside(instance: Instance) -> None:
 
 
 def give_space_back(instance: Instance) -> None:
-    _file(instance).unlink(missing_ok=True)
+    # A disk that has turned read-only must not keep a server from being restored.
+    with contextlib.suppress(OSError):
+        _file(instance).unlink()
 
 
 def check_space(instance: Instance) -> None:

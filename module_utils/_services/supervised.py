@@ -125,7 +125,9 @@ class Supervised(Service):
             tree, server = self.processes(), self.main_process()
             supervisord.signal(signal.SIGTERM)
             end_tree(server or supervisord, grace if server else 0, tree)
-        (self._folder / "started.json").unlink(missing_ok=True)
+        # A disk that has turned read-only must not keep the old server from being restored.
+        with contextlib.suppress(OSError):
+            (self._folder / "started.json").unlink()
 
     def read_log_from(self, since: float) -> None:
         self._tail.rewind()

@@ -4,10 +4,12 @@ The records are real files. The servers and the guard's process are simulated.
 """
 
 import contextlib
+import errno
 import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import settings
@@ -293,3 +295,33 @@ def test_a_rollback_that_finishes_another_and_then_loses_contact_does_not_go_bac
 def test_a_key_on_an_adopted_command_line_is_masked_however_it_is_written(machine, words):
     release = machine.instance.release("original")
     assert "s3cret" in replace(release, launch=replace(release.launch, argv=["server", *words])).secrets()
+
+
+def test_the_old_server_comes_back_on_a_disk_that_has_turned_read_only(machine, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    def verify(*_, **__):
+        monkeypatch.setattr(os, "replace", refuse)
+        monkeypatch.setattr(Path, "unlink", refuse)
+        return Measured()
+
+    with monkeypatch.context() as patch:
+        patch.setattr(cutover, "verify", verify)
+        try:
+            report = rollback.roll_back(machine.settings, caller(), False)
+        finally:
+            monkeypatch.undo()
+
+    assert (report["failed"], machine.world.running) == (True, {"good-2"})
+
+
+def test_the_guard_outlives_an_unforeseen_error_and_a_full_log(machine, monkeypatch):
+    outcomes = iter([Mock(side_effect=ValueError), Mock(side_effect=DeployError), Mock(return_value=True)])
+    with monkeypatch.context() as patch, open("/dev/full", "wb", buffering=0) as full:
+        patch.setattr(watch, "Guard", Mock())
+        patch.setattr(watch, "_FIRST_RETRY", 0)
+        patch.setattr(watch, "_take_over", lambda _: next(outcomes)())
+        patch.setattr("sys.stdout", Mock(write=lambda text: full.write(text.encode())))
+        watch.watch(machine.instance)
+    assert not list(outcomes)
