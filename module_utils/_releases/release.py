@@ -171,7 +171,7 @@ class Release:
 
     def secrets(self) -> list[str]:
         flags = dict(zip(self.launch.argv, self.launch.argv[1:]))
-        flags.update(word.split("=", 1) for word in self.launch.argv if "=" in word)
+        flags.update(word.partition("=")[::2] for word in self.launch.argv if "=" in word)
         named = {name: value for name, value in flags.items() if name.startswith("--")}
         return secret_values({**self.launch.env, **named, "api-key": self.endpoint.api_key})
 
