@@ -20,7 +20,9 @@ from typing import Any
 MARK = "dflash-rehearsal: "
 _CACHES = ("VLLM_CACHE_ROOT", "HF_MODULES_CACHE", "TRITON_CACHE_DIR", "FLASHINFER_WORKSPACE_BASE")
 # An objection with one of these words may come from our hiding the GPUs.
-_ABOUT_HARDWARE = re.compile(r"\b(cuda|gpus?|nvml|triton|devices?|platforms?|inspected)\b", re.IGNORECASE)
+_ABOUT_HARDWARE = re.compile(
+    r"\b(gpus?|nvml|triton|devices?|platforms?|inspected|cuda.(visible.devices|error|driver|is))\b", re.IGNORECASE
+)
 
 
 class Refusal(Exception):

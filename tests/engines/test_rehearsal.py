@@ -26,8 +26,13 @@ pytestmark = pytest.mark.skipif(bool(engines.why_no_private_network()), reason=s
 SHAPE = {"hidden_size": 1024, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 128}
 QWEN3 = {**SHAPE, "architectures": ["Qwen3ForCausalLM"], "dtype": "bfloat16"}
 # A reasoning parser looks its markers up.
-WORDS = {word: number for number, word in enumerate(["?", "<think>", "</think>", "<tool_call>", "</tool_call>"])}
-TOKENIZER = {"version": "1.0", "added_tokens": [], "model": {"type": "WordLevel", "vocab": WORDS, "unk_token": "?"}}
+MARKERS = {word: number for number, word in enumerate(["<think>", "</think>", "<tool_call>", "</tool_call>"])}
+FLAGS = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
+TOKENIZER = {
+    "version": "1.0",
+    "added_tokens": [{"id": number, "content": word, **FLAGS} for word, number in MARKERS.items()],
+    "model": {"type": "BPE", "vocab": MARKERS, "merges": []},
+}
 TYPICAL = {
     "tensor-parallel-size": 2,
     "gpu-memory-utilization": 0.9,
@@ -128,7 +133,7 @@ MISTAKES = {
     "reasoning parser": ({"args": {"reasoning-parser": "deepseek-r1"}}, "invalid reasoning parser: deepseek-r1"),
     "context": ({"args": {"max-model-len": 8192}}, "max_model_len (8192) is greater than"),
     "split": ({"args": {"tensor-parallel-size": 3}}, "must be divisible by tensor parallel size (3)"),
-    "target": ({"target": {**QWEN3, "architectures": ["Unheard"], "model_type": "unheard"}}, "unheard"),
+    "target": ({"target": {**QWEN3, "architectures": ["Unheard"]}}, "Unheard"),
     "drafter": ({"drafter": {"layer_types": ["full_attention"]}}, "layer_types"),
 }
 
