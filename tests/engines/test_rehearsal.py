@@ -52,6 +52,7 @@ TYPICAL = {
 VOCABULARY = """
 import json
 from vllm.entrypoints.common.cli_args import make_arg_parser
+from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
 from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParserManager
 from vllm.utils.argparse_utils import FlexibleArgumentParser
@@ -60,6 +61,7 @@ actions = make_arg_parser(FlexibleArgumentParser())._option_string_actions
 known = {flag[2:]: action.choices and list(map(str, action.choices)) for flag, action in actions.items()}
 known["tool-call-parser"] = ToolParserManager.list_registered()
 known["reasoning-parser"] = ReasoningParserManager.list_registered()
+known["quantization"] = QUANTIZATION_METHODS
 print(json.dumps(known))
 """
 
