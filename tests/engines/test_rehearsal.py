@@ -72,13 +72,14 @@ class Build:
         # Shared, because vLLM remembers there what it has learnt about each architecture.
         self.home = folder
 
-    def launch(self, folder, args=None, target=None, drafter=None):
-        """Plan a release as a deploy does, with a config that we have rebuilt."""
-        model = write_target(folder / "target", **(target or QWEN3))
+    def launch(self, folder, args=None, family=QWEN3, target=None, drafter=None):
+        """Plan a release as a deploy does, with a rebuilt config. The last two are then laid over the configs."""
+        model = write_target(folder / "target", **family)
         (model / "tokenizer.json").write_text(json.dumps(TOKENIZER))
         (model / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
         shapes = drafter_shapes(hidden=1024, heads=8, kv_heads=4, head=128)
         config = rebuild(listing(shapes), Target(model).facts(), Sources()).config
+        write_target(model, **{**family, **(target or {})})
         (folder / "drafter").mkdir()
         (folder / "drafter/config.json").write_text(json.dumps({**config, **(drafter or {})}))
         command = str(self.runtime.command)
@@ -135,7 +136,7 @@ MISTAKES = {
     "reasoning parser": ({"args": {"reasoning-parser": "deepseek-r1"}}, "invalid reasoning parser: deepseek-r1"),
     "context": ({"args": {"max-model-len": 8192}}, "max_model_len (8192) is greater than"),
     "split": ({"args": {"tensor-parallel-size": 3}}, "must be divisible by tensor parallel size (3)"),
-    "target": ({"target": {**QWEN3, "architectures": ["Unheard"]}}, "Unheard"),
+    "target": ({"target": {"architectures": ["Unheard"], "model_type": "unheard"}}, "unheard"),
     "drafter": ({"drafter": {"layer_types": ["full_attention"]}}, "layer_types"),
 }
 
@@ -158,7 +159,7 @@ def test_a_hybrid_target_with_a_sliding_drafter_passes(gpu, tmp_path):
         "sliding_window": 2048,
         "use_sliding_window": True,
     }
-    assert gpu.rehearse(gpu.launch(tmp_path, target=target, drafter=drafter)) == Findings()
+    assert gpu.rehearse(gpu.launch(tmp_path, family=target, drafter=drafter)) == Findings()
 
 
 @pytest.mark.gpu_wheel
