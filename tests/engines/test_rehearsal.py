@@ -27,8 +27,13 @@ pytestmark = pytest.mark.skipif(bool(engines.why_no_private_network()), reason=s
 SHAPE = {"hidden_size": 1024, "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 128}
 QWEN3 = {**SHAPE, "architectures": ["Qwen3ForCausalLM"], "dtype": "bfloat16"}
 # A reasoning parser looks its markers up.
-WORDS = {word: number for number, word in enumerate(["?", "<think>", "</think>", "<tool_call>", "</tool_call>"])}
-TOKENIZER = {"version": "1.0", "added_tokens": [], "model": {"type": "WordLevel", "vocab": WORDS, "unk_token": "?"}}
+MARKERS = {word: number for number, word in enumerate(["<think>", "</think>", "<tool_call>", "</tool_call>"])}
+FLAGS = dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized", "special"], False)
+TOKENIZER = {
+    "version": "1.0",
+    "added_tokens": [{"id": number, "content": word, **FLAGS} for word, number in MARKERS.items()],
+    "model": {"type": "BPE", "vocab": MARKERS, "merges": []},
+}
 TYPICAL = {
     "tensor-parallel-size": 2,
     "gpu-memory-utilization": 0.9,
@@ -48,6 +53,7 @@ TYPICAL = {
 VOCABULARY = """
 import json
 from vllm.entrypoints.common.cli_args import make_arg_parser
+from vllm.model_executor.layers.quantization import QUANTIZATION_METHODS
 from vllm.reasoning import ReasoningParserManager
 from vllm.tool_parsers import ToolParserManager
 from vllm.utils.argparse_utils import FlexibleArgumentParser
@@ -56,6 +62,7 @@ actions = make_arg_parser(FlexibleArgumentParser())._option_string_actions
 known = {flag[2:]: action.choices and list(map(str, action.choices)) for flag, action in actions.items()}
 known["tool-call-parser"] = ToolParserManager.list_registered()
 known["reasoning-parser"] = ReasoningParserManager.list_registered()
+known["quantization"] = QUANTIZATION_METHODS
 print(json.dumps(known))
 """
 
@@ -66,13 +73,14 @@ class Build:
         # Shared, because vLLM remembers there what it has learnt about each architecture.
         self.home = folder
 
-    def launch(self, folder, args=None, target=None, drafter=None):
-        """Plan a release as a deploy does, with a config that we have rebuilt."""
-        model = write_target(folder / "target", **(target or QWEN3))
+    def launch(self, folder, args=None, family=QWEN3, target=None, drafter=None):
+        """Plan a release as a deploy does, with a rebuilt config. The last two are then laid over the configs."""
+        model = write_target(folder / "target", **family)
         (model / "tokenizer.json").write_text(json.dumps(TOKENIZER))
         (model / "tokenizer_config.json").write_text(json.dumps({"tokenizer_class": "PreTrainedTokenizerFast"}))
         shapes = drafter_shapes(hidden=1024, heads=8, kv_heads=4, head=128)
         config = rebuild(listing(shapes), Target(model).facts(), Sources()).config
+        write_target(model, **{**family, **(target or {})})
         (folder / "drafter").mkdir()
         (folder / "drafter/config.json").write_text(json.dumps({**config, **(drafter or {})}))
         command = str(self.runtime.command)
@@ -129,7 +137,7 @@ MISTAKES = {
     "reasoning parser": ({"args": {"reasoning-parser": "deepseek-r1"}}, "invalid reasoning parser: deepseek-r1"),
     "context": ({"args": {"max-model-len": 8192}}, "max_model_len (8192) is greater than"),
     "split": ({"args": {"tensor-parallel-size": 3}}, "must be divisible by tensor parallel size (3)"),
-    "target": ({"target": {**QWEN3, "architectures": ["Unheard"], "model_type": "unheard"}}, "unheard"),
+    "target": ({"target": {"architectures": ["Unheard"], "model_type": "unheard"}}, "unheard"),
     "drafter": ({"drafter": {"layer_types": ["full_attention"]}}, "layer_types"),
 }
 
@@ -152,7 +160,7 @@ def test_a_hybrid_target_with_a_sliding_drafter_passes(gpu, tmp_path):
         "sliding_window": 2048,
         "use_sliding_window": True,
     }
-    assert gpu.rehearse(gpu.launch(tmp_path, target=target, drafter=drafter)) == Findings()
+    assert gpu.rehearse(gpu.launch(tmp_path, family=target, drafter=drafter)) == Findings()
 
 
 @pytest.mark.gpu_wheel
