@@ -213,6 +213,7 @@ def test_the_controller_chooses_by_the_hosts_platform_and_keeps_what_it_fetched(
     assert index.requests == []
 
 
+@pytest.mark.slow
 @pytest.fixture
 def controller(tmp_path, runtime, nowhere):
     """The controller has the index, and its one host has not."""
