@@ -213,7 +213,6 @@ def test_the_controller_chooses_by_the_hosts_platform_and_keeps_what_it_fetched(
     assert index.requests == []
 
 
-@pytest.mark.slow
 @pytest.fixture
 def controller(tmp_path, runtime, nowhere):
     """The controller has the index, and its one host has not."""
@@ -229,6 +228,7 @@ def controller(tmp_path, runtime, nowhere):
     return controller
 
 
+@pytest.mark.slow
 def test_a_host_with_no_index_gets_the_controllers_wheels(controller, runtime, tmp_path):
     run = controller.run(tmp_path / "install.yml", "-vvv").succeeded()
     run.says("from wheels that the controller fetches", f"Its python is {runtime.python}.")
@@ -240,6 +240,7 @@ def test_a_host_with_no_index_gets_the_controllers_wheels(controller, runtime, t
     assert (again.changed, again.output.count("Using module file")) == (0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.slow
 def test_a_plan_fetches_nothing_and_a_failure_names_both_sides(controller, runtime, index, tmp_path):
     controller.run(tmp_path / "install.yml", "--check").succeeded().says("Would install vllm", "python is absent")
