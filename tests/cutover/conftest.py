@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from tests.support.engines import private_network, why_no_private_network
 from tests.support.gpus import STANDINS
 from tests.support.local import LocalHost
 from tests.support.steps import Steps
@@ -22,3 +23,12 @@ def steps(host):
     yield Steps(host)
     for worker in multiprocessing.active_children():
         worker.kill()
+
+
+@pytest.fixture
+def alone():
+    """A network of the test's own, where no other test's server is seen."""
+    if reason := why_no_private_network():
+        pytest.skip(reason)
+    with private_network():
+        yield

@@ -10,18 +10,11 @@ import pytest
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.recognise import recognise
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import survey
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
-from tests.support.engines import private_network, why_no_private_network
 from tests.support.local import free_port
 
 SGLANG = [sys.executable, "-m", "sglang.launch_server"]
 
-
-@pytest.fixture(autouse=True)
-def _alone():
-    if reason := why_no_private_network():
-        pytest.skip(reason)
-    with private_network():
-        yield
+pytestmark = pytest.mark.usefixtures("alone")
 
 
 def found(host, steps):

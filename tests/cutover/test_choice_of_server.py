@@ -6,16 +6,9 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import 
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import kill_tree
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import survey, usurper
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
-from tests.support.engines import private_network, why_no_private_network
 from tests.support.local import free_port
 
-
-@pytest.fixture(autouse=True)
-def _alone():
-    if reason := why_no_private_network():
-        pytest.skip(reason)
-    with private_network():
-        yield
+pytestmark = pytest.mark.usefixtures("alone")
 
 
 def replaced(host, steps, **values):
