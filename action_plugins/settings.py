@@ -14,8 +14,6 @@ class ActionModule(Action):
     def work(self, arguments: Json, variables: Json) -> Json:
         operation = arguments["operation"]
         settings = read_settings(variables, self.value_of, operation)
-        if settings["weights_from_peers"]:
-            self._display.warning("dflash_weights_from_peers has no effect yet: the controller sends the weights.")
         tags = variables["ansible_run_tags"]
         stops_after = "cutover" if "all" in tags else "stage" if "stage" in tags else "weights"
         names = [settings["balancer_backend"]] if settings["balancer_backend"] else self._names()

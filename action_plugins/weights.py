@@ -1,16 +1,22 @@
 from __future__ import annotations
 
 import os
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from ..module_utils._core.errors import DeployError
 from ..module_utils._core.files import Json
 from ..module_utils._weights.hub_cache import looks_like_hub_id
-from ..module_utils._weights.locate import describe
+from ..module_utils._weights.locate import describe, scan_once
 from ..module_utils._weights.model import Drafter, Target
 from ..module_utils._weights.shards import read_tensors
-from ..plugin_utils._controller import hub, paths
+from ..plugin_utils._controller import hub, paths, transfer
 from ..plugin_utils._controller.delivery import DeliveringAction
+from ..plugin_utils._controller.tickets import Ticket
+
+# A larger drafter is scanned while it is sent.
+_SCANNED_FIRST_MIB = 512
+_LARGE_FLEET = 8
 
 
 class ActionModule(DeliveringAction):
@@ -28,9 +34,18 @@ class ActionModule(DeliveringAction):
             local = local or self._from_hub(found["fetch"])
         if local is None:
             return {"changed": True, "deferred": True}
-        model = describe(kind, local, paths.memo(), self._task.check_mode, sha256)
-        header = {"header": read_tensors(Path(model["path"]))} if kind == "drafter" else {}
-        return {**self._store(model), **header}
+        model = describe(kind, local, paths.memo(), skip_scan=True, sha256=sha256)
+        if kind == "target":
+            return self._store(model, Target.at(local).files())
+        drafter, header = Drafter.at(local), read_tensors(Path(model["path"]))
+        with ThreadPoolExecutor(1) as pool:
+            scanning = None if self._task.check_mode else pool.submit(scan_once, drafter, paths.memo())
+            if scanning and model["mib"] < _SCANNED_FIRST_MIB:
+                scanning.result()
+            stored = self._store(model, drafter.files(), scanning)
+            if scanning:
+                scanning.result()
+        return {**stored, "header": header}
 
     def _on_controller(self, source: str) -> Path | None:
         folders = [".", self._variables.get("inventory_dir"), self._variables.get("playbook_dir")]
@@ -51,12 +66,39 @@ class ActionModule(DeliveringAction):
             )
         return hub.download(self._kind, source, cached_only=self._task.check_mode)
 
-    def _store(self, model: Json) -> Json:
-        path = Path(model["path"])
-        files = (Drafter.at(path) if self._kind == "drafter" else Target.at(path)).files()
-        instead = f"Put them on the host, and set dflash_{self._kind}_remote_src: true."
-        changed, stored = self.deliver("_store", self._settings, files, "Weights", instead)
+    def _store(self, model: Json, files: dict[str, Path], scanning: Future[None] | None = None) -> Json:
+        over_ssh, awaited = self._connection.transport == "ssh", {}
+        if over_ssh and self._settings["weights_from_peers"] and not self._task.check_mode:
+            stored = self._join_peers(files)
+            changed = stored["changed"]
+            awaited = {"awaited": {name: str(file) for name, file in files.items()}} if stored["missing"] else {}
+        else:
+            instead = f"Put them on the host, and set dflash_{self._kind}_remote_src: true."
+            changed, stored = self.deliver("_store", self._settings, files, "Weights", instead, scanning)
+            if changed and over_ssh:
+                self._suggest_peers()
         model["path"] = stored["folder"]
         if self._kind == "drafter":
             model["files"] = {name: f"{stored['folder']}/{name}" for name in files}
-        return {"changed": changed, "model": model, "on_host": not (changed and self._task.check_mode)}
+        return {"changed": changed, "model": model, "on_host": not (changed and self._task.check_mode), **awaited}
+
+    def _join_peers(self, files: dict[str, Path]) -> Json:
+        """Only learn what the host lacks. The action weights_from_peers brings it, once every host has been asked."""
+        request = self.request_for(self._settings, files)
+        stored = self.call_and_tell("_store", **request)
+        Ticket(
+            host=self._variables["inventory_hostname"],
+            ssh=transfer.ssh_command(self._connection),
+            files={request["checksums"][name]: str(file) for name, file in files.items()},
+            **{name: stored[name] for name in ("python", "inbox", "blobs", "missing")},
+        ).hand_in()
+        return stored
+
+    def _suggest_peers(self) -> None:
+        count = len(self._variables["ansible_play_hosts_all"])
+        if count >= _LARGE_FLEET and not self._settings["weights_from_peers"]:
+            # Ansible shows a repeated warning once.
+            self._display.warning(
+                f"Each of these {count} hosts gets its weights over the controller's own link. If the hosts may "
+                "reach one another, set dflash_weights_from_peers: true, and each file crosses that link once."
+            )

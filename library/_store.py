@@ -1,10 +1,12 @@
 from __future__ import annotations
 
+import sys
+
 from ..module_utils._core.files import Json, short_digest
 from ..module_utils._core.layout import Layout
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._weights.rsync_package import provide_rsync
-from ..module_utils._weights.store import DELIVERY_ARGUMENTS, Store, link_files
+from ..module_utils._weights.store import DELIVERY_ARGUMENTS, Store, delivery_of, link_files
 
 DOCUMENTATION = """
 module: _store
@@ -16,7 +18,8 @@ description:
 
 def store_files(module: Module) -> Json:
     layout = Layout.at(module.settings.root)
-    checksums, sizes, sender = (module.params[name] for name in ("checksums", "sizes", "sender_uid"))
+    delivery = delivery_of(module.params)
+    checksums, sizes, sender = (delivery[name] for name in ("checksums", "sizes", "sender_uid"))
     store, folder = Store(layout), layout.models / short_digest(checksums)
     notices: list[str] = []
     changed = bool(store.missing(sizes))
@@ -30,8 +33,8 @@ def store_files(module: Module) -> Json:
             store.open_inbox(sender)
     links = {name: str(layout.blobs / checksum) for name, checksum in checksums.items()}
     changed |= link_files(folder, links, check_mode=module.check_mode or bool(missing))
-    inbox = str(store.inbox(sender))
-    return {"changed": changed, "folder": str(folder), "missing": missing, "inbox": inbox, "notices": notices}
+    places = {"folder": str(folder), "inbox": str(store.inbox(sender)), "blobs": str(layout.blobs)}
+    return {"changed": changed, "missing": missing, "notices": notices, "python": sys.executable, **places}
 
 
 if __name__ == "__main__":

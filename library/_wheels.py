@@ -6,7 +6,7 @@ from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._runtime.managed import ManagedRuntime
 from ..module_utils._runtime.provide import install_from_wheels
 from ..module_utils._weights.rsync_package import provide_rsync
-from ..module_utils._weights.store import DELIVERY_ARGUMENTS
+from ..module_utils._weights.store import DELIVERY_ARGUMENTS, delivery_of
 
 DOCUMENTATION = """
 module: _wheels
@@ -21,7 +21,7 @@ def receive(module: Module) -> Json:
         return {"missing": [], "notices": provide_rsync(check_mode=True) if module.params["needs_rsync"] else []}
     settings = module.settings
     runtime = ManagedRuntime.pinned(Layout.at(settings.root), settings.device, settings.vllm_version)
-    return install_from_wheels(runtime, **{name: module.params[name] for name in DELIVERY_ARGUMENTS})
+    return install_from_wheels(runtime, **delivery_of(module.params))
 
 
 if __name__ == "__main__":

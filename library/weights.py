@@ -35,6 +35,9 @@ on_host:
 header:
   description: A drafter's header as read on the controller, where it lies there.
   type: dict
+awaited:
+  description: The files on the controller, by name, where M(dflash.deploy.weights_from_peers) has yet to bring some.
+  type: dict
 deferred:
   description: True in check mode, where it has yet to be downloaded.
   type: bool

@@ -31,7 +31,7 @@ class Wanted:
     sha256: str | None
 
 
-def describe(kind: str, path: Path, memo: Memo, check_mode: bool, sha256: str | None = None) -> Json:
+def describe(kind: str, path: Path, memo: Memo, skip_scan: bool, sha256: str | None = None) -> Json:
     """Return what the later steps need to know of a model, wherever it lies."""
     if kind == "target":
         target = Target.at(path)
@@ -40,9 +40,8 @@ def describe(kind: str, path: Path, memo: Memo, check_mode: bool, sha256: str | 
     # Refuse the wrong kind of file before gigabytes are hashed and sent.
     plain_tensors(read_tensors(drafter.path)["tensors"])
     checksums = drafter.checksums(memo, sha256)
-    for name, file in drafter.files().items():
-        if file in drafter.weights and not check_mode:
-            memo.recall(["scan", checksums[name]], functools.partial(scan, file))
+    if not skip_scan:
+        scan_once(drafter, memo)
     return {
         "path": str(drafter.path),
         "mib": sum(file.stat().st_size for file in drafter.weights) >> 20,
@@ -50,6 +49,11 @@ def describe(kind: str, path: Path, memo: Memo, check_mode: bool, sha256: str | 
         "checksums": checksums,
         **drafter.facts(),
     }
+
+
+def scan_once(drafter: Drafter, memo: Memo) -> None:
+    for file in drafter.weights:
+        memo.recall(["scan", memo.sha256(file)], functools.partial(scan, file))
 
 
 def locate(wanted: Wanted, old: Release | None, memo: Memo, check_mode: bool) -> Json:

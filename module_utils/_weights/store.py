@@ -7,20 +7,30 @@ import pwd
 import shutil
 import stat
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .._core.errors import DeployError
-from .._core.files import PUBLIC, make_folder, sync, waiting_turn
+from .._core.files import PUBLIC, Json, make_folder, sync, waiting_turn
 from .._core.layout import Layout
 from .._core.memo import sha256_of
 
+_HASHES_AT_ONCE = 4
 # How the controller describes the files that it has for a host.
 DELIVERY_ARGUMENTS = {
     "checksums": {"type": "dict", "required": True},
     "sizes": {"type": "dict", "required": True},
-    "sender_uid": {"type": "int", "required": True},
+    "sender_uid": {"type": "int"},
     "needs_rsync": {"type": "bool"},
 }
+
+
+def delivery_of(parameters: Json) -> Json:
+    """Return a module's DELIVERY_ARGUMENTS. Unless the controller names the sender, it is we or whoever ran sudo."""
+    delivery = {name: parameters[name] for name in DELIVERY_ARGUMENTS}
+    if delivery["sender_uid"] is None:
+        delivery["sender_uid"] = int(os.environ.get("SUDO_UID", os.geteuid()))
+    return delivery
 
 
 class Store:
@@ -63,23 +73,26 @@ class Store:
     def admit(self, sizes: Mapping[str, int], sender_uid: int) -> None:
         """Make blobs of the files that have arrived whole, and delete those that are corrupt."""
         # Another instance may be receiving the same file.
-        with waiting_turn(self._layout.root / "blobs.lock"):
-            self._admit(sizes, sender_uid)
+        with waiting_turn(self._layout.root / "blobs.lock"), ThreadPoolExecutor(_HASHES_AT_ONCE) as pool:
+            inbox = self.inbox(sender_uid)
+            list(pool.map(lambda checksum: self._admit(inbox / checksum, sizes[checksum]), self.missing(sizes)))
 
-    def _admit(self, sizes: Mapping[str, int], sender_uid: int) -> None:
-        for checksum in self.missing(sizes):
-            arrived = self.inbox(sender_uid) / checksum
-            if arrived.is_symlink() or (size := _size(arrived)) is None or size < sizes[checksum]:
-                continue
-            make_folder(self._layout.blobs)
-            unchecked = self._layout.blobs / f".{checksum}"
-            _take(arrived, unchecked)
-            if sha256_of(unchecked) == checksum:
-                sync(unchecked)
-                unchecked.rename(self._layout.blobs / checksum)
-                sync(self._layout.blobs)
-            else:
-                unchecked.unlink()
+    def _admit(self, arrived: Path, size: int) -> None:
+        if arrived.is_symlink() or (length := _size(arrived)) is None or length < size:
+            return
+        make_folder(self._layout.blobs)
+        unchecked = self._layout.blobs / f".{arrived.name}"
+        _take(arrived, unchecked)
+        # The disk writes while the processor hashes.
+        with ThreadPoolExecutor(1) as pool:
+            written = pool.submit(sync, unchecked)
+            is_right = sha256_of(unchecked) == arrived.name
+            written.result()
+        if is_right:
+            unchecked.rename(self._layout.blobs / arrived.name)
+            sync(self._layout.blobs)
+        else:
+            unchecked.unlink()
 
 
 def _can_enter(folder: Path, uid: int) -> bool:

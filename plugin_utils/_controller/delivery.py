@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from ansible.utils.display import Display
@@ -14,6 +16,7 @@ from .action import Action
 
 # A first copy may be spoilt by what an earlier one left. A second bad one is a real fault.
 _ATTEMPTS = 2
+_HASHES_AT_ONCE = 4
 
 
 class DeliveringAction(Action):
@@ -36,19 +39,33 @@ class DeliveringAction(Action):
                 f"{what} are sent over ssh, and this host's connection is {self._connection.transport}. {instead}"
             )
 
-    def deliver(
-        self, module: str, settings: Json, files: Mapping[str, Path], what: str, instead: str
-    ) -> tuple[bool, Json]:
-        """Return whether the host changed, and the module's last result."""
-        checksums = {name: paths.memo().sha256(file) for name, file in files.items()}
-        by_checksum = {checksums[name]: file for name, file in files.items()}
-        request = {
+    def request_for(self, settings: Json, files: Mapping[str, Path]) -> Json:
+        """Return the arguments that describe these files to a host."""
+        with ThreadPoolExecutor(_HASHES_AT_ONCE) as pool:
+            checksums = dict(zip(files, pool.map(paths.memo().sha256, files.values()), strict=True))
+        return {
             "settings": settings,
             "checksums": checksums,
-            "sizes": {checksum: file.stat().st_size for checksum, file in by_checksum.items()},
-            "sender_uid": int(self._low_level_execute_command("id -u", sudoable=False)["stdout"].split()[-1]),
+            "sizes": {checksums[name]: file.stat().st_size for name, file in files.items()},
+            "sender_uid": self._sender_uid(),
             "needs_rsync": self._connection.transport == "ssh",
         }
+
+    def deliver(
+        self,
+        module: str,
+        settings: Json,
+        files: Mapping[str, Path],
+        what: str,
+        instead: str,
+        checking: Future[None] | None = None,
+    ) -> tuple[bool, Json]:
+        """Return whether the host changed, and the module's last result.
+
+        `checking` may run beside the copy. If it fails the copy stops, and the host admits nothing.
+        """
+        request = self.request_for(settings, files)
+        by_checksum = {request["checksums"][name]: file for name, file in files.items()}
         result = self.call_and_tell(module, **request)
         changed = bool(result.get("changed"))
         for attempt in range(_ATTEMPTS + 1):
@@ -61,9 +78,29 @@ class DeliveringAction(Action):
                     "Check that nothing is still writing to it, and the host's disk and memory."
                 )
             self.require_route(what, instead)
-            if self.is_local:
-                transfer.copy_locally(missing, result["inbox"])
-            else:
-                transfer.rsync(missing, result["inbox"], transfer.ssh_command(self._connection))
+            self._send(missing, result["inbox"], checking)
+            if checking:
+                checking.result()
             result = self.call_and_tell(module, **request)
         return changed, result
+
+    def _send(self, files: Mapping[str, Path], inbox: str, checking: Future[None] | None) -> None:
+        if self.is_local:
+            transfer.copy_locally(files, inbox)
+            return
+        copy = transfer.Rsync(files, inbox, transfer.ssh_command(self._connection))
+        try:
+            while not copy.has_finished(within=0.5):
+                if checking and checking.done():
+                    checking.result()
+        finally:
+            copy.stop()
+
+    def _sender_uid(self) -> int | None:
+        """Return None where the module can tell for itself, which saves a round trip."""
+        if self.is_local:
+            return os.geteuid()
+        become = self._connection.become
+        if become is None or (become.name == "sudo" and become.get_option("become_exe") in (None, "sudo")):
+            return None
+        return int(self._low_level_execute_command("id -u", sudoable=False)["stdout"].split()[-1])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -10,6 +11,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+from ansible import constants
 
 from ...module_utils._core.errors import DeployError
 
@@ -36,28 +39,54 @@ def ssh_command(connection: Any) -> list[str]:
     ]
 
 
-def rsync(files: Mapping[str, Path], inbox: str, ssh: Sequence[str]) -> None:
-    if not shutil.which("rsync"):
-        raise DeployError("rsync is not installed on the controller. Install it.")
-    with tempfile.TemporaryDirectory(prefix="dflash-") as name:
-        scratch = Path(name)
+def _with_fast_cipher(ssh: Sequence[str]) -> list[str]:
+    """Move AES-GCM to the front of the ciphers that the operator's settings allow. ssh's first choice is slower."""
+    shown = subprocess.run([ssh[0], "-G", *ssh[1:]], stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    allowed = re.search(r"^ciphers (\S+)$", shown.stdout, re.MULTILINE)
+    if not allowed:
+        return list(ssh)
+    ciphers = sorted(allowed[1].split(","), key=lambda cipher: "-gcm" not in cipher)
+    return [ssh[0], "-o", f"Ciphers={','.join(ciphers)}", *ssh[1:]]
+
+
+class Rsync:
+    """A copy that runs in the background."""
+
+    def __init__(self, files: Mapping[str, Path], inbox: str, ssh: Sequence[str]) -> None:
+        if not shutil.which("rsync"):
+            raise DeployError("rsync is not installed on the controller. Install it.")
+        # Ansible deletes its own folder even after Ctrl-C.
+        self._scratch = scratch = Path(tempfile.mkdtemp(dir=constants.DEFAULT_LOCAL_TMP))
         (scratch / "files").mkdir()
         for checksum, path in files.items():
             (scratch / "files" / checksum).symlink_to(path.absolute())
         # rsync splits its -e and its remote paths by rules of its own, which vary by version: give it neither.
-        (scratch / "ssh").write_text(f'shift\ncd {shlex.quote(os.getcwd())}\nexec {shlex.join(ssh)} "$@"\n')
+        command = shlex.join(_with_fast_cipher(ssh))
+        (scratch / "ssh").write_text(f'shift\ncd {shlex.quote(os.getcwd())}\nexec {command} "$@"\n')
         remote = f"--rsync-path=cd {shlex.quote(inbox)} && rsync"
-        done = subprocess.run(
-            [*_RSYNC, "--rsh=sh ./ssh", remote, *(f"files/{checksum}" for checksum in files), "host:."],
-            cwd=scratch,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-        )
-    if done.returncode != 0:
-        said = "\n".join(done.stderr.strip().splitlines()[-6:])
-        raise DeployError(f"rsync failed with status {done.returncode}. Running again resumes the copy.\n{said}")
+        with (scratch / "errors").open("wb") as errors:
+            self._process = subprocess.Popen(
+                [*_RSYNC, "--rsh=sh ./ssh", remote, *(f"files/{checksum}" for checksum in files), "host:."],
+                cwd=scratch,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+            )
+
+    def has_finished(self, within: float = 0) -> bool:
+        """Raise if the copy has failed."""
+        try:
+            status = self._process.wait(within)
+        except subprocess.TimeoutExpired:
+            return False
+        if status != 0:
+            said = "\n".join((self._scratch / "errors").read_text(errors="replace").strip().splitlines()[-6:])
+            raise DeployError(f"rsync failed with status {status}. Running again resumes the copy.\n{said}")
+        return True
+
+    def stop(self) -> None:
+        self._process.terminate()
+        self._process.wait()
 
 
 def copy_locally(files: Mapping[str, Path], inbox: str) -> None:

@@ -91,6 +91,16 @@ class Lab:
     def mend(self, host):
         self._lab("mend", host)
 
+    def limit(self, rate, *links):
+        """Slow the links of some hosts, or of "controller", to a rate such as "100mbit" in each direction."""
+        for link in links:
+            self._lab("rate", link, rate)
+
+    def sent_by_controller(self):
+        """Return the bytes that have left the controller. Its link must have been limited."""
+        lines = self.run(["cat", "/proc/net/dev"], check=True).stdout.splitlines()
+        return next(int(line.split()[9]) for line in lines if line.split()[0] == "uplink:")
+
     def down(self):
         """Delete the hosts, and end whatever `run` left behind."""
         self._lab("down")

@@ -164,7 +164,7 @@ argument_specs:
         type: bool
         default: false
       dflash_weights_from_peers:
-        description: Hosts may copy weights from one another. This has no effect yet.
+        description: Hosts may copy weights from one another, through a port and a key that last only for the copy.
         type: bool
         default: false
       dflash_instance:

@@ -11,6 +11,12 @@
     kind: target
   register: __dflash_target
 
+- name: Spread the weights from peer to peer
+  dflash.deploy.weights_from_peers:
+    settings: "{{ __dflash }}"
+    models: "{{ [__dflash_drafter, __dflash_target] | selectattr('awaited', 'defined') | map(attribute='awaited') }}"
+  when: __dflash_drafter.awaited is defined or __dflash_target.awaited is defined
+
 - name: End the plan here, since check mode downloads no model
   ansible.builtin.meta: end_host
   when: __dflash_drafter.deferred is defined or __dflash_target.deferred is defined

@@ -1,0 +1,19 @@
+from __future__ import annotations
+
+from pathlib import Path
+
+from ..module_utils._core.files import Json
+from ..plugin_utils._controller import tickets
+from ..plugin_utils._controller.delivery import DeliveringAction
+from ..plugin_utils._controller.spread import Spread
+
+
+class ActionModule(DeliveringAction):
+    def work(self, arguments: Json, variables: Json) -> Json:
+        with tickets.collected(variables["ansible_play_hosts"]) as waiting:
+            Spread(waiting, self._display.warning).run()
+        # The host checks what has come, and the controller sends whatever has not.
+        for files in arguments["models"]:
+            paths = {name: Path(path) for name, path in files.items()}
+            self.deliver("_store", arguments["settings"], paths, "Weights", "Unset dflash_weights_from_peers.")
+        return {"changed": True}

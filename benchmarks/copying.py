@@ -1,0 +1,126 @@
+"""How fast weights reach lab hosts, each figure beside its baseline. Needs root. Prints Markdown."""
+
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from tests.support.lab import Lab, why_unavailable
+from tests.support.lab_hosts import lab_controller
+from tests.support.models import write_drafter, write_target
+
+# Each step of the MLP's width adds this much to write_drafter's file.
+BYTES_PER_WIDTH = 2 * 3 * 32 * 4
+RATE = "100mbit"
+# The product's own copy and check, without Ansible around them.
+COPY_ALONE = """
+import sys
+from pathlib import Path
+from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import sha256_of
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.transfer import Rsync
+import subprocess, time
+drafter, ssh = Path(sys.argv[1]), sys.argv[3:]
+began = time.monotonic()
+checksum = sha256_of(drafter)
+assert Rsync({checksum: drafter}, "/opt/dflash/incoming/0", ssh).has_finished(within=1200)
+admit = f'''
+import sys; sys.path.insert(0, {sys.argv[2]!r})
+from module_utils._core.layout import Layout
+from module_utils._weights.store import Store
+store, sizes = Store(Layout.at(None)), {{{checksum!r}: {drafter.stat().st_size}}}
+store.admit(sizes, 0)
+assert not store.missing(sizes)
+'''
+subprocess.run([*ssh, "python3"], input=admit, text=True, check=True)
+print(time.monotonic() - began)
+"""
+MODULE_UTILS = Path(__file__).resolve().parents[1] / "module_utils"
+
+
+@contextlib.contextmanager
+def fleet(count, mib):
+    """Yield hosts that have their target already, and a controller with a drafter of this size."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        drafter = write_drafter(folder / "drafter.safetensors", mlp=(mib << 20) // BYTES_PER_WIDTH)
+        target = write_target(folder / "target")
+        with Lab().up(count, [MODULE_UTILS]) as lab:
+            for host in lab.hosts:
+                shutil.copytree(target, lab.root(host) / "srv/target")
+            settings = {"dflash_target": "/srv/target", "dflash_target_remote_src": True, "dflash_device": "cpu"}
+            yield lab, lab_controller(lab, folder, dflash_drafter=drafter, **settings)
+
+
+def start_afresh(lab, controller):
+    shutil.rmtree(controller.env["XDG_CACHE_HOME"], ignore_errors=True)
+    for host in lab.hosts:
+        shutil.rmtree(lab.root(host) / "opt/dflash", ignore_errors=True)
+        (lab.root(host) / "srv/baseline").unlink(missing_ok=True)
+    os.sync()
+
+
+def time_playbook(lab, controller, count, **settings):
+    start_afresh(lab, controller)
+    began = time.monotonic()
+    run = controller.deploy("--tags", "weights", "--limit", ",".join(lab.hosts[:count]), **settings).succeeded()
+    seconds = time.monotonic() - began
+    assert "controller." not in run.output, f"A host fell back to the controller:\n{run.output}"
+    return seconds
+
+
+def row(measure, ours, baseline, name, target):
+    return {
+        "measure": measure,
+        "ours": f"{ours:.1f} s",
+        "baseline": f"{baseline:.1f} s ({name})",
+        "ratio": round(ours / baseline, 2),
+        "target": target,
+    }
+
+
+def one_host():
+    with fleet(1, 2048) as (lab, controller):
+        drafter, ssh = controller.group["dflash_drafter"], ["ssh", "-F", str(lab.ssh_config)]
+        start_afresh(lab, controller)
+        began = time.monotonic()
+        lab.run(["rsync", "-a", "-e", " ".join(ssh), drafter, "h1:/srv/baseline"], check=True)
+        baseline = time.monotonic() - began
+
+        start_afresh(lab, controller)
+        lab.ssh("h1", "mkdir -p /opt/dflash/incoming/0")
+        copy = lab.run([sys.executable, "-c", COPY_ALONE, drafter, MODULE_UTILS.parent, *ssh, "h1"], check=True)
+        playbook = time_playbook(lab, controller, 1)
+    return [
+        row("2 GiB to one host: copy and both checksums", float(copy.stdout), baseline, "rsync -a", "at most 1.0"),
+        row("2 GiB to one host: whole playbook, cold cache", playbook, baseline, "rsync -a", "at most 1.0"),
+    ]
+
+
+def many_hosts(targets):
+    with fleet(max(targets), 256) as (lab, controller):
+        lab.limit(RATE, "controller", *lab.hosts)
+        seconds = {n: time_playbook(lab, controller, n, dflash_weights_from_peers=True) for n in (1, *targets)}
+    return [
+        row(f"256 MiB to {count} hosts from peers, 100 Mbit/s links", seconds[count], seconds[1], "one host", target)
+        for count, target in targets.items()
+    ]
+
+
+def measure() -> list[dict]:
+    return [*one_host(), *many_hosts({8: "at most 2.0", 16: "none"})]
+
+
+def main():
+    if reason := why_unavailable():
+        sys.exit(f"This benchmark cannot run here: {reason}.")
+    rows = measure()
+    print(f"| {' | '.join(rows[0])} |\n|{'---|' * len(rows[0])}")
+    for each in rows:
+        print(f"| {' | '.join(map(str, each.values()))} |")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+"""Taking the controller's orders from standard input, and reporting on standard output: a line of JSON each.
+
+When the controller hangs up or goes quiet this process ends, and with it the port, the key and every child.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import os
+import queue
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+from .door import Door
+from .pieces import GrowingFile
+from .pulling import Peer, PeerFailed
+
+# Either end speaks this often, and takes the other for dead after this much silence.
+HEARTBEAT = 2
+PATIENCE = 20
+_LOOK_EVERY = 0.1
+# Its input closes when this process dies, even of SIGKILL.
+_UNDERTAKER = 'trap "" HUP TERM; read -r _; rm -rf -- "$@"; kill -s KILL 0'
+
+
+class Relay:
+    def __init__(self) -> None:
+        self._orders: queue.Queue[dict[str, Any]] = queue.Queue()
+        self._heard_at = time.monotonic()
+        self._speaking = threading.Lock()
+        self._files: dict[str, GrowingFile] = {}
+
+    def run(self) -> None:
+        """Nothing that can block is done in this thread, so that it is always free to give up."""
+        threads = [threading.Thread(target=work, daemon=True) for work in (self._listen, self._work, self._report)]
+        for thread in threads:
+            thread.start()
+        while all(thread.is_alive() for thread in threads) and time.monotonic() - self._heard_at < PATIENCE:
+            time.sleep(_LOOK_EVERY)
+
+    def _listen(self) -> None:
+        for line in sys.stdin:
+            self._heard_at = time.monotonic()
+            if order := json.loads(line):
+                self._orders.put(order)
+
+    def _lengths(self) -> dict[str, int]:
+        return {checksum: file.length for checksum, file in self._files.items()}
+
+    def _say(self, **news: object) -> None:
+        with self._speaking:
+            print(json.dumps({"has": self._lengths(), **news}), flush=True)
+
+    def _report(self) -> None:
+        told, told_at = self._lengths(), 0.0
+        while True:
+            if self._lengths() != told or time.monotonic() - told_at > HEARTBEAT:
+                told, told_at = self._lengths(), time.monotonic()
+                self._say()
+            time.sleep(_LOOK_EVERY)
+
+    def _work(self) -> None:
+        job = self._orders.get()
+        inbox, landing = Path(job["inbox"]), Path(job["inbox"], "landing")
+        files = {checksum: GrowingFile(inbox / checksum, **file) for checksum, file in job["wanted"].items()}
+        if files:
+            _reserve(inbox)
+        # In memory where possible, so that not even a power cut leaves the key behind.
+        scratch = Path(tempfile.mkdtemp(prefix="dflash-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp"))
+        litter = [scratch, landing] if files else [scratch]
+        self._undertaker = subprocess.Popen(["sh", "-c", _UNDERTAKER, "sh", *litter], stdin=subprocess.PIPE)
+        door = Door(scratch, {"inbox": inbox, "blobs": Path(job["blobs"])}, [*files, *job["held"]])
+        self._say(door=door.whereabouts())
+        for file in files.values():
+            file.keep_what_is_right()
+        door.open_to(self._orders.get()["admit"])
+        self._files = files
+        self._say(idle=True)
+        peers: dict[str, Peer] = {}
+        while order := self._orders.get():
+            key = order["door"]["key"]
+            peers[key] = peers.get(key) or Peer(scratch, order["door"])
+            source = f"{order['folder']}/{order['checksum']}"
+            try:
+                peers[key].follow(source, files[order["checksum"]], landing, order["promised"])
+            except PeerFailed as error:
+                self._say(idle=True, failure=str(error))
+            else:
+                self._say(idle=True)
+
+
+def _reserve(inbox: Path) -> None:
+    try:
+        fcntl.flock(os.open(inbox, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise OSError("another instance on that machine is receiving files") from None
+
+
+def main() -> None:
+    # The undertaker ends this group. Under sshd we usually lead one already.
+    with contextlib.suppress(PermissionError):
+        os.setpgid(0, 0)
+    Relay().run()
+    # An orderly exit would wait for the thread that reads standard input.
+    os._exit(0)

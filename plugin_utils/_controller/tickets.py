@@ -1,0 +1,46 @@
+"""How each host's worker tells the one that directs the peers what its host has and lacks.
+
+Tickets are files rather than results, since an ssh command may hold something that should not be shown.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ansible import constants
+
+from ...module_utils._core.files import read_record, short_digest, waiting_turn, write_record
+
+
+@dataclass(frozen=True)
+class Ticket:
+    host: str
+    ssh: list[str]
+    python: str
+    inbox: str
+    blobs: str
+    # One model's files on the controller, by checksum.
+    files: dict[str, str]
+    missing: list[str]
+
+    def hand_in(self) -> None:
+        write_record(_folder() / f"{short_digest([self.host, self.files])}.json", asdict(self))
+
+
+def _folder() -> Path:
+    """Ansible makes this folder for one run, with mode 0700, and deletes it."""
+    return Path(constants.DEFAULT_LOCAL_TMP, "dflash-tickets")
+
+
+@contextlib.contextmanager
+def collected(hosts: Sequence[str]) -> Iterator[list[Ticket]]:
+    """Give the first caller these hosts' tickets, in that order. The others wait until it is done, and get none."""
+    with waiting_turn(_folder() / "lock"):
+        tickets = []
+        for path in _folder().glob("*.json"):
+            tickets.append(Ticket(**(read_record(path) or {})))
+            path.unlink()
+        yield [ticket for host in hosts for ticket in tickets if ticket.host == host]
