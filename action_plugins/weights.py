@@ -21,6 +21,8 @@ _LARGE_FLEET = 8
 
 class ActionModule(DeliveringAction):
     def work(self, arguments: Json, variables: Json) -> Json:
+        if arguments.get("found"):
+            return {"model": arguments["found"], "on_host": True}
         self._settings, self._kind = settings, kind = arguments["settings"], arguments["kind"]
         source = settings[kind]
         sha256 = settings["drafter_sha256"] if kind == "drafter" else None
@@ -31,9 +33,18 @@ class ActionModule(DeliveringAction):
             found = self.call("_locate", settings=settings, kind=kind, **wanted)
             if "model" in found:
                 return {"model": found["model"], "on_host": True}
+            if not local and settings["weights_from_hub"] and looks_like_hub_id(found["fetch"]):
+                return self._downloaded_by_host(found["fetch"], sha256)
             local = local or self._from_hub(found["fetch"])
-        if local is None:
-            return {"changed": True, "deferred": True}
+        return self._from_controller(local, sha256) if local else {"changed": True, "deferred": True}
+
+    def _downloaded_by_host(self, repo: str, sha256: str | None) -> Json:
+        result = self.call("_download", settings=self._settings, kind=self._kind, repo=repo, sha256=sha256)
+        outcome = {"model": result["model"], "on_host": True} if "model" in result else {"deferred": True}
+        return {"changed": result["changed"], **outcome}
+
+    def _from_controller(self, local: Path, sha256: str | None) -> Json:
+        kind = self._kind
         model = describe(kind, local, paths.memo(), skip_scan=True, sha256=sha256)
         if kind == "target":
             return self._store(model, Target.at(local).files())

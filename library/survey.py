@@ -8,6 +8,7 @@ from ..module_utils._releases.instance import Instance
 from ..module_utils._releases.release import describe
 from ..module_utils._releases.survey import survey
 from ..module_utils._services.choose import choose_manager
+from ..module_utils._weights.locate import target_in_place
 
 DOCUMENTATION = """
 module: survey
@@ -35,6 +36,9 @@ server:
 dropped:
   description: The old server's flags that vLLM will not get, each with the reason.
   type: dict
+target:
+  description: The target model, where it is the running server's or at an absolute path on the host.
+  type: dict
 service_manager:
   description: What will run the new server.
   type: str
@@ -55,6 +59,7 @@ def find(module: Module) -> Json:
         "changed": bool(settled),
         "server": describe(found.old),
         "dropped": found.dropped,
+        "target": target_in_place(module.params["settings"], found.old, instance.layout.memo(read_only=True)),
         "service_manager": choose_manager(settings.service_manager),
     }
 

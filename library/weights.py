@@ -5,7 +5,8 @@ module: weights
 short_description: Put a model on the host
 description:
   - Uses a model in place where the host has it. Otherwise sends it from the controller with rsync, resuming an earlier
-    attempt, and verifies its SHA-256 on the host. A hub id is downloaded on the controller first.
+    attempt, and verifies its SHA-256 on the host. A hub id is downloaded on the controller first, or by the host
+    itself with C(dflash_weights_from_hub).
 options:
   settings:
     description: The checked settings, as M(dflash.deploy.settings) returns them.
@@ -16,6 +17,9 @@ options:
     type: str
     required: true
     choices: [drafter, target]
+  found:
+    description: The model as M(dflash.deploy.survey) found it on the host, which saves looking again.
+    type: dict
 """
 
 EXAMPLES = """

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -88,8 +88,25 @@ def locate(wanted: Wanted, old: Release | None, memo: Memo, check_mode: bool) ->
     return {"fetch": source}
 
 
-def _snapshots(repo: str, old: Release | None, with_options: bool) -> list[Path]:
+def target_in_place(settings: Json, old: Release | None, memo: Memo) -> Json | None:
+    """Return the target where finding it takes nothing from the controller. `locate` explains any problem later."""
+    source = settings["target"]
+    if source and not (settings["target_remote_src"] and os.path.isabs(source)):
+        return None
+    wanted = Wanted("target", source, [source] if source else None, on_controller=False, sha256=None)
+    with contextlib.suppress(DeployError, OSError):
+        return locate(wanted, old, memo, check_mode=True).get("model")
+    return None
+
+
+def hub_environment(old: Release | None) -> tuple[Mapping[str, str], str, Account]:
+    """Return the variables, home folder and user by which this host knows the hub: its server's, or else ours."""
     # A container's profile has its paths as the host sees them.
     env = (old.profile.env if old.container else old.launch.env) if old else dict(os.environ)
-    home = env.get("HOME") or (old.launch.account if old else Account.ours()).home or "/"
+    account = old.launch.account if old else Account.ours()
+    return env, env.get("HOME") or account.home or "/", account
+
+
+def _snapshots(repo: str, old: Release | None, with_options: bool) -> list[Path]:
+    env, home, _ = hub_environment(old)
     return cached_snapshots(repo, env, home, old.profile.options if old and with_options else {})

@@ -22,6 +22,7 @@ UNWANTED = (
 )
 # vLLM reads this in place of the mask token's embedding, with weights_only.
 MASK_EMBEDDING = "mask_embedding.pt"
+DRAFTER_FILES = ("*.safetensors", "model.safetensors.index.json", "config.json", MASK_EMBEDDING)
 
 
 def _enter_cache_folder(path: Path) -> Path:

@@ -9,10 +9,9 @@ from pathlib import Path
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json
 from ...module_utils._weights.documents import read_document
-from ...module_utils._weights.model import MASK_EMBEDDING, UNWANTED
+from ...module_utils._weights.model import DRAFTER_FILES, UNWANTED
 
 _CONFIG_DEADLINE = 8
-_DRAFTER_FILES = ["*.safetensors", "model.safetensors.index.json", "config.json", MASK_EMBEDDING]
 
 
 def download(kind: str, repo: str, cached_only: bool) -> Path | None:
@@ -25,7 +24,7 @@ def download(kind: str, repo: str, cached_only: bool) -> Path | None:
     try:
         folder = huggingface_hub.snapshot_download(
             repo,
-            allow_patterns=_DRAFTER_FILES if kind == "drafter" else None,
+            allow_patterns=list(DRAFTER_FILES) if kind == "drafter" else None,
             ignore_patterns=None if kind == "drafter" else list(UNWANTED),
             local_files_only=cached_only,
         )

@@ -1,10 +1,16 @@
 """rsync with the inventory's own ssh settings."""
 
 import hashlib
+import os
+import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 
-from tests.support.models import write_drafter
+from tests.support.lab import Lab, why_unavailable
+from tests.support.lab_hosts import lab_controller
+from tests.support.models import drafter_shapes, write_drafter, write_sparse, write_target
 
 pytestmark = pytest.mark.hosts
 
@@ -57,3 +63,49 @@ def test_an_unknown_host_key_stops_the_run(lab, controller, host, tmp_path):
     controller.hosts["h1"]["ansible_ssh_common_args"] = options
     controller.deploy().failed("Host key verification failed")
     assert host.sh("ls /opt") == ""
+
+
+@pytest.mark.slow
+def test_a_shared_read_only_mount_is_used_in_place_and_read_once(tmp_path):
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as name, Lab().up(1, [name]) as lab:
+        drafter, target = (
+            write_drafter(Path(name, "drafter.safetensors"), mlp=40_000),
+            write_target(Path(name, "target")),
+        )
+        in_place = {"dflash_drafter_remote_src": True, "dflash_target_remote_src": True, "dflash_device": "cpu"}
+        controller = lab_controller(lab, tmp_path, dflash_drafter=drafter, dflash_target=target, **in_place)
+        assert "Read-only" in lab.ssh("h1", f"touch {name}/new", check=False).stderr
+
+        assert pages_read_by_a_deploy(controller, drafter) > 0.9
+        assert pages_read_by_a_deploy(controller, drafter) < 0.1
+        assert lab.ssh("h1", "find /opt/dflash -size +100k").stdout == ""
+
+
+@pytest.mark.slow
+def test_a_file_that_was_sent_is_not_read_again(controller, host, tmp_path):
+    drafter = write_drafter(tmp_path / "large.safetensors", mlp=40_000)
+    controller.group.update(dflash_drafter=drafter, dflash_target="/srv/target", dflash_target_remote_src=True)
+    assert pages_read_by_a_deploy(controller, drafter) > 0.9
+    assert pages_read_by_a_deploy(controller, drafter) < 0.1
+    assert pages_read_by_a_deploy(controller, next(host.lab.root("h1").glob("opt/dflash/blobs/*"))) < 0.1
+
+
+def pages_read_by_a_deploy(controller, file):
+    """Return the share of a file that a run brings back into the page cache, which lab hosts share with us."""
+    with file.open("rb") as opened:
+        os.fsync(opened)
+        os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    controller.deploy("--tags", "weights").succeeded()
+    cached = subprocess.run(["fincore", "-nbo", "RES", file], capture_output=True, text=True, check=True).stdout
+    return int(cached) / file.stat().st_size
+
+
+@pytest.mark.slow
+def test_a_large_drafter_that_is_unsound_is_not_admitted(controller, host, tmp_path):
+    """From 512 MiB the scan runs beside the copy."""
+    drafter = write_sparse(tmp_path / "holes.safetensors", drafter_shapes(mlp=1_500_000))
+    controller.group.update(dflash_drafter=drafter, dflash_target="/srv/target", dflash_target_remote_src=True)
+    controller.deploy("--tags", "weights").failed("is zero-filled")
+    assert host.sh("find /opt/dflash -path '*/blobs/*' -o -path '*/models/*'") == ""

@@ -49,6 +49,7 @@ dflash_serial: ["1", "25%"]
 dflash_max_failures: "0"
 dflash_rollback_on_halt: false
 dflash_weights_from_peers: false
+dflash_weights_from_hub: false
 dflash_instance: default
 dflash_root:
 

@@ -167,6 +167,10 @@ argument_specs:
         description: Hosts may copy weights from one another, through a port and a key that last only for the copy.
         type: bool
         default: false
+      dflash_weights_from_hub:
+        description: Each host downloads a hub id by itself, with its own token, and the controller does not.
+        type: bool
+        default: false
       dflash_instance:
         description: The name of this server, where a host carries several.
         type: str

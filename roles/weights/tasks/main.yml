@@ -9,6 +9,7 @@
   dflash.deploy.weights:
     settings: "{{ __dflash }}"
     kind: target
+    found: "{{ __dflash_survey.target | default(none) }}"
   register: __dflash_target
 
 - name: Spread the weights from peer to peer

@@ -1,0 +1,80 @@
+"""A loopback hub. Like the real one it wants a token, and sends large files from another address."""
+
+import contextlib
+import hashlib
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import unquote, urlsplit
+
+COMMIT = "c" * 40
+
+
+class Hub:
+    def __init__(self, token):
+        self.token = token
+        # Each repository's files, by name.
+        self.repos = {}
+        # What the storage sends in place of a file, once for each entry.
+        self.mishaps = []
+        self.storage_requests = []
+        self.endpoint = self.storage = None
+
+    def publish(self, repo, folder):
+        self.repos[repo] = {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def _entry(name, content):
+    entry = {"rfilename": name, "size": len(content)}
+    entry["blobId"] = hashlib.sha1(b"blob %d\0%b" % (len(content), content)).hexdigest()
+    if name.endswith((".safetensors", ".bin")):
+        entry["lfs"] = {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 134}
+    return entry
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        hub, parts = self.server.hub, unquote(urlsplit(self.path).path).split("/")[1:]
+        repo = "/".join(parts[2:4] if parts[0] == "api" else parts[:2])
+        files, name = hub.repos.get(repo), "/".join(parts[4:])
+        if hub.storage.endswith(f":{self.server.server_port}"):
+            hub.storage_requests.append({"name": name, **self.headers})
+            start = int(self.headers.get("Range", "bytes=0-")[6:-1])
+            body = files[name][start:]
+            self._reply(206 if start else 200, hub.mishaps.pop(0)(body) if hub.mishaps else body, length=len(body))
+        elif files is None or self.headers["Authorization"] != f"Bearer {hub.token}":
+            self._reply(401)
+        elif parts[0] == "api":
+            self._reply(
+                200, json.dumps({"sha": COMMIT, "siblings": [_entry(*each) for each in files.items()]}).encode()
+            )
+        elif "lfs" in _entry(name, b""):
+            self._reply(302, location=hub.storage + self.path)
+        elif "?" not in self.path:
+            self._reply(307, location=f"{self.path}?cached")
+        else:
+            self._reply(200, files[name])
+
+    def _reply(self, status, body=b"", length=None, location=None):
+        self.send_response(status)
+        self.send_header("Content-Length", length or len(body))
+        if location:
+            self.send_header("Location", location)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+@contextlib.contextmanager
+def serving_hub(token):
+    hub = Hub(token)
+    with contextlib.ExitStack() as stack:
+        for role in ("endpoint", "storage"):
+            server = stack.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), _Handler))
+            server.hub = hub
+            setattr(hub, role, f"http://127.0.0.1:{server.server_port}")
+            threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
+            stack.callback(server.shutdown)
+        yield hub
