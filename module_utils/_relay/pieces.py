@@ -54,6 +54,8 @@ class GrowingFile:
             while piece := self._piece_at(file.tell(), landing):
                 file.write(piece)
                 file.flush()
+                # This sets the disk writing now, rather than when the file is admitted. The pages stay cached.
+                os.posix_fadvise(file.fileno(), file.tell() - len(piece), len(piece), os.POSIX_FADV_DONTNEED)
 
     def _piece_at(self, start: int, source: Path) -> bytes | None:
         step = _piece_size(self.size)

@@ -18,6 +18,9 @@ from ...module_utils._core.errors import DeployError
 
 # --append trusts what has already arrived; the checksum on the host is the judge of that.
 _RSYNC = ["rsync", "--copy-links", "--append", "--partial", "--chmod=u+rw,go+r", "--timeout=300"]
+# The host must flush a file before it admits it, which takes no time if the disk has kept up with the copy.
+_FLUSHING_RSYNC = 'while sleep 1 && kill -0 $$; do sync -d ./*; done </dev/null >/dev/null 2>&1 & exec rsync "$@"'
+_WORTH_FLUSHING = 128 << 20
 
 
 def ssh_command(connection: Any) -> list[str]:
@@ -63,7 +66,9 @@ class Rsync:
         # rsync splits its -e and its remote paths by rules of its own, which vary by version: give it neither.
         command = shlex.join(_with_fast_cipher(ssh))
         (scratch / "ssh").write_text(f'shift\ncd {shlex.quote(os.getcwd())}\nexec {command} "$@"\n')
-        remote = f"--rsync-path=cd {shlex.quote(inbox)} && rsync"
+        is_large = sum(path.stat().st_size for path in files.values()) >= _WORTH_FLUSHING
+        receiver = shlex.join(["sh", "-c", _FLUSHING_RSYNC, "rsync"]) if is_large else "rsync"
+        remote = f"--rsync-path=cd {shlex.quote(inbox)} && {receiver}"
         with (scratch / "errors").open("wb") as errors:
             self._process = subprocess.Popen(
                 [*_RSYNC, "--rsh=sh ./ssh", remote, *(f"files/{checksum}" for checksum in files), "host:."],
