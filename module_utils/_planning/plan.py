@@ -18,6 +18,7 @@ from .._releases.acceptance import LEAST_TOKENS
 from .._releases.release import Footprint, Launch, Profile, Release
 from .._releases.survey import Survey
 from . import speculation
+from .context import check_context
 from .differences import note_differences
 from .draft import Draft, Staged
 from .fit import UTILIZATION, Room, fit, warn_of_unified_memory
@@ -54,6 +55,7 @@ def plan_release(
     uuids = _gpus(draft, found)
     note_differences(draft, found)
     _check_probes(draft, settings)
+    check_context(draft, found.old)
     speculation.check_version(draft)
     speculation.choose_runner(draft)
     speculation.choose_dtype(draft, [gpu for gpu in found.gpus if gpu.uuid in uuids])
@@ -67,7 +69,7 @@ def plan_release(
         # A neighbour's memory comes and goes, and that is no reason for a restart.
         running = dict(parse_options(found.old.launch.argv)[1])
         chosen = {*draft.fixed, *found.old.profile.overridden}
-        kept = {name: running[name] for name in _VOLATILE if name in running and name not in chosen}
+        kept = {name: running.get(name) for name in _VOLATILE if name not in chosen}
         if _release(draft, {**draft.options, **kept}, placement, profile, footprint).id == found.old.id:
             release = found.old
     return Plan(release, draft.findings, vram)
@@ -127,7 +129,9 @@ def _draft(profile: Profile, staged: Staged, placement: Placement, secret: Secre
         "num_speculative_tokens": staged.speculative_tokens,
         **(overrides.get("speculative-config") or {}),
     }
-    options = {**profile.options, **vllm.recent_options(staged.vllm_version), **overrides}
+    opposites = {name[3:] if name.startswith("no-") else f"no-{name}" for name in overrides}
+    inherited = {name: value for name, value in profile.options.items() if name not in opposites}
+    options = {**inherited, **vllm.recent_options(staged.vllm_version), **overrides}
     env = _environment(profile, staged, placement, secret.vllm_env)
     return Draft(staged, options, env, frozenset(overrides), Findings())
 

@@ -51,3 +51,41 @@ def test_secrets_travel_in_the_environment(values):
 def test_a_port_that_is_no_number_is_refused():
     with pytest.raises(DeployError, match="port must be a whole number"):
         plan(vllm_args={"port": "http"})
+
+
+ALLOW_LONGER = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
+
+
+def test_a_context_that_yarn_stretches_is_allowed_and_stays_so():
+    first = plans.plan('--context-length 1010000 --json-model-override-args {"rope_scaling":{"factor":4}}')
+    assert (first.findings.problems, first.release.launch.env[ALLOW_LONGER]) == ([], "1")
+    assert plan(first.release).id == first.release.id
+    assert ALLOW_LONGER not in plans.plan("--context-length 262144").release.launch.env
+
+
+def test_a_context_that_nothing_stretches_is_refused():
+    too_long = {"max-model-len": "512K"}
+    assert "524288 tokens is beyond the 262144" in plans.plan(vllm_args=too_long).findings.problems[0]
+    assert plans.plan(vllm_args=too_long, vllm_env={ALLOW_LONGER: 1}).findings.problems == []
+
+
+def test_an_embedding_server_is_not_replaced():
+    assert "serves embeddings" in plans.plan("--is-embedding").findings.problems[0]
+
+
+@pytest.mark.parametrize(("old_model", "refused"), [("acme/m", False), ("acme/longer", True)])
+def test_an_overlong_context_is_inherited_only_with_its_model(old_model, refused):
+    assert bool(plans.plan(f"--model {old_model} --context-length 300000").findings.problems) == refused
+
+
+def test_false_turns_off_what_vllm_would_turn_on():
+    assert "--no-enable-prefix-caching" in plan(vllm_args={"enable_prefix_caching": False}).launch.argv
+    assert "--no-enable-prefix-caching" not in plan(vllm_args={"enable-prefix-caching": None}).launch.argv
+
+
+def test_a_switch_replaces_its_inherited_opposite():
+    old = plan()
+    old.profile.options["no-async-scheduling"] = True
+    assert [word for word in plan(old, vllm_args={"async-scheduling": True}).launch.argv if "async" in word] == [
+        "--async-scheduling"
+    ]
