@@ -4,10 +4,10 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import configs, rolling
+from benchmarks import configs, copying, rolling
 from tests.support.lab import why_unavailable
 
-PARTS = {part.__name__: part for part in rolling.PARTS}
+PARTS = {part.__name__: part for part in (*rolling.PARTS, *copying.PARTS)}
 VERDICTS = {True: "yes", False: "**no**", None: ""}
 
 

@@ -1,4 +1,4 @@
-"""How fast weights reach lab hosts, each figure beside its baseline. Needs root. Prints Markdown."""
+"""How fast weights reach lab hosts, each figure beside its baseline."""
 
 import contextlib
 import os
@@ -8,7 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.support.lab import Lab, why_unavailable
+from benchmarks.rows import row
+from tests.support.lab import Lab
 from tests.support.lab_hosts import lab_controller
 from tests.support.models import write_drafter, write_target
 
@@ -71,16 +72,6 @@ def time_playbook(lab, controller, count, **settings):
     return seconds
 
 
-def row(measure, ours, baseline, name, target):
-    return {
-        "measure": measure,
-        "ours": f"{ours:.1f} s",
-        "baseline": f"{baseline:.1f} s ({name})",
-        "ratio": round(ours / baseline, 2),
-        "target": target,
-    }
-
-
 def one_host():
     with fleet(1, 2048) as (lab, controller):
         drafter, ssh = controller.group["dflash_drafter"], ["ssh", "-F", str(lab.ssh_config)]
@@ -94,33 +85,26 @@ def one_host():
         copy = lab.run([sys.executable, "-c", COPY_ALONE, drafter, MODULE_UTILS.parent, *ssh, "h1"], check=True)
         playbook = time_playbook(lab, controller, 1)
     return [
-        row("2 GiB to one host: copy and both checksums", float(copy.stdout), baseline, "rsync -a", "at most 1.0"),
-        row("2 GiB to one host: whole playbook, cold cache", playbook, baseline, "rsync -a", "at most 1.0"),
+        row("2 GiB to one host, copy and both checksums, s", float(copy.stdout), baseline, "`rsync -a`", most_times=1),
+        row("The same as a whole playbook, cold cache, s", playbook, baseline, "`rsync -a`", most_times=1),
     ]
 
 
-def many_hosts(targets):
+def from_peers():
+    targets = {8: 2, 16: None}
     with fleet(max(targets), 256) as (lab, controller):
         lab.limit(RATE, "controller", *lab.hosts)
         seconds = {n: time_playbook(lab, controller, n, dflash_weights_from_peers=True) for n in (1, *targets)}
     return [
-        row(f"256 MiB to {count} hosts from peers, 100 Mbit/s links", seconds[count], seconds[1], "one host", target)
-        for count, target in targets.items()
+        row(
+            f"256 MiB to {count} hosts from peers at 100 Mbit/s, s",
+            seconds[count],
+            seconds[1],
+            "one host",
+            most_times=most,
+        )
+        for count, most in targets.items()
     ]
 
 
-def measure() -> list[dict]:
-    return [*one_host(), *many_hosts({8: "at most 2.0", 16: "none"})]
-
-
-def main():
-    if reason := why_unavailable():
-        sys.exit(f"This benchmark cannot run here: {reason}.")
-    rows = measure()
-    print(f"| {' | '.join(rows[0])} |\n|{'---|' * len(rows[0])}")
-    for each in rows:
-        print(f"| {' | '.join(map(str, each.values()))} |")
-
-
-if __name__ == "__main__":
-    main()
+PARTS = [one_host, from_peers]
