@@ -41,6 +41,7 @@ def test_port_key_jump_host_and_sudo_password(lab, controller, host, target, dra
     assert host.sh("cat /opt/dflash/models/*/config.json") == (target / "config.json").read_text()
 
 
+@pytest.mark.slow
 def test_a_copy_resumes_and_a_corrupt_one_is_sent_again(controller, host, tmp_path):
     drafter = write_drafter(tmp_path / "large.safetensors", mlp=40_000)
     size, checksum = drafter.stat().st_size, hashlib.sha256(drafter.read_bytes()).hexdigest()

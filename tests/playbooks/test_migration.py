@@ -55,6 +55,7 @@ def test_there_and_back(controller, host, drafter):
     assert host.server() == back
 
 
+@pytest.mark.slow
 def test_check_mode_and_tags_leave_the_server_alone(controller, host):
     old = host.start_sglang()
 
@@ -88,6 +89,7 @@ def test_hub_ids_come_through_the_controller_and_its_token_stays(controller, hos
     assert "hf_controller" not in run.output + str(host.server().environment())
 
 
+@pytest.mark.slow
 def test_a_failed_host_halts_the_rollout_and_rollback_touches_only_those_that_switched(controller, add_host, tmp_path):
     canary, failing, last = hosts = [add_host(f"gpu{number}") for number in (1, 2, 3)]
     untouched = [host.start_sglang() for host in hosts][-1]

@@ -51,6 +51,7 @@ def test_workers_that_outlive_either_server_are_ended(host, steps):
     assert [user.name for user in read_gpus()[0].processes] == ["sglang::scheduler"]
 
 
+@pytest.mark.slow
 def test_a_frozen_engine_that_still_lists_its_models(host, steps):
     host.start_sglang()
     Hold(host.gpu_folder, "vllm-chat")

@@ -22,6 +22,8 @@ def run(engine):
             print(engine.ready_line)
             threading.Thread(target=server.serve_forever, daemon=True).start()
         engine.worker.wait()
+        # The request that killed the worker is told so.
+        _await_replies(engine, 2)
     finally:
         while engine.drains and engine.open_requests and engine.worker.poll() is None:
             time.sleep(0.05)
@@ -30,6 +32,12 @@ def run(engine):
             engine.worker.kill()
             engine.worker.wait()
         print("INFO:     Shutting down")
+
+
+def _await_replies(engine, seconds):
+    deadline = time.monotonic() + seconds
+    while engine.open_requests and time.monotonic() < deadline:
+        time.sleep(0.01)
 
 
 def _leave(_signal, _frame):
