@@ -74,10 +74,10 @@ def test_staging_scans_once_per_checksum(drafter, tmp_path, monkeypatch):
     monkeypatch.setattr(locate, "scan", lambda path: scanned.append(path) or scan(path))
     memo, copy = Memo(tmp_path / "memo"), write_weights(tmp_path / "copy.safetensors", SHAPES)
     for path in (drafter, copy):
-        locate.describe("drafter", path, memo, check_mode=False)
+        locate.describe("drafter", path, memo, skip_scan=False)
     assert scanned == [drafter]
     with pytest.raises(DeployError, match="zero-filled"):
-        locate.describe("drafter", write_sparse(tmp_path / "empty.safetensors", SHAPES), memo, check_mode=False)
+        locate.describe("drafter", write_sparse(tmp_path / "empty.safetensors", SHAPES), memo, skip_scan=False)
 
 
 def test_every_bfloat16_exponent_is_judged_as_numpy_judges_it(tmp_path):
