@@ -13,7 +13,7 @@ from .._host.ports import listening_addresses
 from .._host.processes import Process
 
 _ENGINE_TITLE = re.compile(r"sglang|vllm", re.IGNORECASE)
-_WORKER_TITLE = re.compile(r"::.*(schedul|token|engine|worker|control|coordinat)", re.IGNORECASE)
+_NO_SERVERS_TITLE = re.compile(r"::.*(schedul|token|engine|worker|control|coordinat|router)", re.IGNORECASE)
 
 
 def _runs_python(process: Process) -> bool:
@@ -70,7 +70,7 @@ def server_command(process: Process) -> ServerCommand | None:
 def is_unreadable_server(process: Process) -> bool:
     """Say whether only its title tells of a server. Another user's sockets are hidden from us too."""
     title = [word for word in process.argv() if word.strip()]
-    if len(title) != 1 or not _ENGINE_TITLE.match(title[0]) or _WORKER_TITLE.search(title[0]):
+    if len(title) != 1 or not _ENGINE_TITLE.match(title[0]) or _NO_SERVERS_TITLE.search(title[0]):
         return False
     hidden = process.link("exe") is None
     return hidden or (_runs_python(process) and bool(listening_addresses(process)) and not server_command(process))

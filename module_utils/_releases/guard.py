@@ -108,11 +108,12 @@ class Guard:
 
     def release(self) -> None:
         """Call with the lock held. The guard may be the caller."""
-        self._end_processes()
         if self.starts_at_boot:
             systemd.systemctl("disable", "--no-reload", self._unit)
             self._unit_file.unlink()
             systemd.systemctl("daemon-reload")
+        # Last, so that if we die first, the guard is still there to release itself.
+        self._end_processes()
         self._ready_file.unlink(missing_ok=True)
 
     def _processes(self) -> list[Process]:

@@ -135,9 +135,9 @@ def simulated_guard(world):
 
         def release(self):
             world.write()
-            world.guard_runs = False
-            world.write()
             world.guard_at_boot = False
+            world.write()
+            world.guard_runs = False
 
     return Simulated
 
