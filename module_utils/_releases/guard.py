@@ -110,8 +110,8 @@ class Guard:
         """Call with the lock held. The guard may be the caller."""
         if self.starts_at_boot:
             systemd.systemctl("disable", "--no-reload", self._unit)
+            # No reload follows: systemd would forget KillMode, and end a restored server along with the guard.
             self._unit_file.unlink()
-            systemd.systemctl("daemon-reload")
         # Last, so that if we die first, the guard is still there to release itself.
         self._end_processes()
         self._ready_file.unlink(missing_ok=True)

@@ -126,6 +126,8 @@ def test_a_hand_started_server_comes_back_after_a_power_cut_in_a_cutover(scene):
     playbook = scene.controller.start("deploy.yml")
     hold.await_reached(playbook)
     power_cut(scene, playbook, hold)
+    scene.await_calm()
+    scene.host.sh("while pgrep -f 'agent.pyz[ ]guard'; do sleep 0.1; done; systemctl daemon-reload")
     scene.ends_with("sglang")
     assert scene.host.user() == "deploy"
     scene.deploys_again().says("by the guard: FAILED; serving: SGLang (by hand)")
