@@ -30,6 +30,11 @@ def make_folder(path: Path) -> None:
     path.chmod(0o755)
 
 
+def nearest_existing(path: Path) -> Path:
+    """Return the path, or the folder in which it would be made."""
+    return next(each for each in (path, *path.parents) if each.exists())
+
+
 def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:

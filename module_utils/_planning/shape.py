@@ -67,10 +67,6 @@ class Shape:
         return [_SLIDING if slides else _FULL] * count
 
     @property
-    def is_hybrid(self) -> bool:
-        return _LINEAR in self.layers
-
-    @property
     def window(self) -> int:
         return self._number("sliding_window") if _SLIDING in self.layers else 0
 

@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 
 from .._core.errors import DeployError
+from .._core.files import nearest_existing
 from .instance import Instance
 
 _BYTES = 4 << 20
@@ -39,6 +40,6 @@ def give_space_back(instance: Instance) -> None:
 
 
 def check_space(instance: Instance) -> None:
-    existing = next(path for path in (instance.folder, *instance.folder.parents) if path.exists())
+    existing = nearest_existing(instance.folder)
     if (free := shutil.disk_usage(existing).free) < 2 * _BYTES:
         raise DeployError(f"{existing} has only {free >> 20} MiB free. Make room, or set dflash_root to a larger disk.")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._core.errors import DeployError
-from .._core.files import PUBLIC, waiting_turn, write_record
+from .._core.files import PUBLIC, nearest_existing, waiting_turn, write_record
 from .._core.layout import Layout
 from .._host.commands import CommandError, run
 from .._host.processes import all_processes
@@ -67,7 +67,7 @@ class ManagedRuntime:
         """The size of a version that is not pinned is unknown, and only what must arrive for it is counted."""
         whole = int(_GIB_INSTALLED.get((self.device, self.version), 0) * 2**30)
         needed = max(0, whole - _bytes_under(cache_of(self.layout), self.folder)) + bytes_to_arrive
-        free = shutil.disk_usage(next(path for path in self.folder.parents if path.exists())).free
+        free = shutil.disk_usage(nearest_existing(self.folder.parent)).free
         if needed > free:
             raise DeployError(
                 f"Installing vLLM {self.version} needs {needed / 2**30:.1f} GiB under {self.layout.root}, which has "

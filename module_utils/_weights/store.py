@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .._core.errors import DeployError
-from .._core.files import PUBLIC, Json, make_folder, sync, waiting_turn
+from .._core.files import PUBLIC, Json, make_folder, nearest_existing, sync, waiting_turn
 from .._core.layout import Layout
 from .._core.memo import sha256_of
 
@@ -49,7 +49,7 @@ class Store:
 
     def check_room(self, sizes: Mapping[str, int], sender_uid: int) -> None:
         inbox, needed = self.inbox(sender_uid), self.bytes_to_arrive(sizes, sender_uid)
-        free = shutil.disk_usage(next(path for path in (inbox, *inbox.parents) if path.exists())).free
+        free = shutil.disk_usage(nearest_existing(inbox)).free
         if needed > free:
             raise DeployError(
                 f"The weights need {needed / 2**30:.1f} GiB under {self._layout.root}, which has "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from pathlib import Path
 
+from ...module_utils._core.files import nearest_existing
 from ...module_utils._core.memo import Memo
 
 # In a checkout this file is reached through a link, and the roles lie beside the link.
@@ -16,5 +17,5 @@ def cache() -> Path:
 
 
 def memo() -> Memo:
-    writable = os.access(next(path for path in cache().parents if path.exists()), os.W_OK)
+    writable = os.access(nearest_existing(cache().parent), os.W_OK)
     return Memo(cache() / "memo", read_only=not writable)
