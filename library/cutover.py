@@ -12,22 +12,14 @@ description:
   - Stops the old server, waits for its VRAM, starts the release and verifies it.
   - On any failure, restores the old server, checks that it answers, and fails with the cause.
   - If contact is lost, waits C(dflash_confirm_timeout) for it to return, and reports what happened meanwhile.
+extends_documentation_fragment:
+  - dflash.deploy.common
+  - dflash.deploy.common.switching
 options:
-  settings:
-    description: The checked settings, as M(dflash.deploy.settings) returns them.
-    type: dict
-    required: true
   release:
     description: The release's id.
     type: str
     required: true
-  batch:
-    description: The names of the hosts that switch together with this one, which its balancers cannot rely on.
-    type: list
-    elements: str
-  caller:
-    description: Who is asking, and an id that makes a repeated call report on the first. The action plugin supplies it.
-    type: dict
 """
 
 EXAMPLES = """

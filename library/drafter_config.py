@@ -5,11 +5,9 @@ module: drafter_config
 short_description: Rebuild a drafter's config
 description:
   - Takes each field from the best evidence, prints the guesses, and refuses a drafter that does not fit the target.
+extends_documentation_fragment:
+  - dflash.deploy.common
 options:
-  settings:
-    description: The checked settings, as M(dflash.deploy.settings) returns them.
-    type: dict
-    required: true
   tensors:
     description: The tensors, as M(dflash.deploy.safetensors_info) returns them.
     type: dict

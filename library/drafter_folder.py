@@ -11,11 +11,9 @@ short_description: Link a drafter's weights into a folder of their own
 description:
   - vLLM loads every weight file in a drafter's folder, so the operator's own folder is never used.
   - A file whose tensor names have a prefix, which vLLM fails on, is copied without it.
+extends_documentation_fragment:
+  - dflash.deploy.common
 options:
-  settings:
-    description: The checked settings, as M(dflash.deploy.settings) returns them.
-    type: dict
-    required: true
   id:
     description: The folder's name.
     type: str

@@ -13,11 +13,9 @@ description:
   - Works out vLLM's arguments, environment and user from the old server's and from the settings, checks what can be
     checked while the old server serves, and records the result. Nothing is started or stopped.
   - Shows the plan, and fails with every problem that it and the earlier steps have found.
+extends_documentation_fragment:
+  - dflash.deploy.common
 options:
-  settings:
-    description: The checked settings, as M(dflash.deploy.settings) returns them.
-    type: dict
-    required: true
   steps:
     description: The results of the steps before this one, as C(drafter), C(target), C(runtime), C(config) and
       C(drafter_folder).

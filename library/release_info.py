@@ -10,11 +10,8 @@ module: release_info
 short_description: List a host's releases and history
 description:
   - Reads what the host has recorded, and changes nothing.
-options:
-  settings:
-    description: The checked settings, as M(dflash.deploy.settings) returns them.
-    type: dict
-    required: true
+extends_documentation_fragment:
+  - dflash.deploy.common
 """
 
 EXAMPLES = """

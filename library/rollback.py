@@ -13,18 +13,9 @@ description:
   - Cancels a deploy whose cutover is under way.
   - Changes nothing where the last deploy did not commit, or where the host is on its original server.
   - Returns what M(dflash.deploy.cutover) does.
-options:
-  settings:
-    description: The checked settings, as M(dflash.deploy.settings) returns them.
-    type: dict
-    required: true
-  batch:
-    description: The names of the hosts that switch together with this one, which its balancers cannot rely on.
-    type: list
-    elements: str
-  caller:
-    description: Who is asking, and an id that makes a repeated call report on the first. The action plugin supplies it.
-    type: dict
+extends_documentation_fragment:
+  - dflash.deploy.common
+  - dflash.deploy.common.switching
 """
 
 EXAMPLES = """

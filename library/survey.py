@@ -16,11 +16,8 @@ short_description: Find the server to replace
 description:
   - Finds the running SGLang or vLLM, and refuses one that could not be started again.
   - First sees to its end any cutover that was cut short.
-options:
-  settings:
-    description: The checked settings, as M(dflash.deploy.settings) returns them.
-    type: dict
-    required: true
+extends_documentation_fragment:
+  - dflash.deploy.common
 """
 
 EXAMPLES = """

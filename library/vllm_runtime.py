@@ -13,11 +13,8 @@ short_description: Provide a vLLM
 description:
   - Installs the pinned vLLM into an environment of its own, unless C(dflash_vllm_command) names one.
   - A host that cannot reach its package index is sent the wheels, which the controller fetches for it.
-options:
-  settings:
-    description: The checked settings, as M(dflash.deploy.settings) returns them.
-    type: dict
-    required: true
+extends_documentation_fragment:
+  - dflash.deploy.common
 """
 
 EXAMPLES = """

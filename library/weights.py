@@ -7,11 +7,9 @@ description:
   - Uses a model in place where the host has it. Otherwise sends it from the controller with rsync, resuming an earlier
     attempt, and verifies its SHA-256 on the host. A hub id is downloaded on the controller first, or by the host
     itself with C(dflash_weights_from_hub).
+extends_documentation_fragment:
+  - dflash.deploy.common
 options:
-  settings:
-    description: The checked settings, as M(dflash.deploy.settings) returns them.
-    type: dict
-    required: true
   kind:
     description: Which of the two models.
     type: str

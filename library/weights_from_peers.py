@@ -7,11 +7,9 @@ description:
   - Follows M(dflash.deploy.weights) where C(dflash_weights_from_peers) is set. The hosts that lack a file form a chain,
     and each passes it on with rsync as it arrives. The controller sends whatever peers do not.
   - Every host verifies each file's SHA-256. The keys and ports that peers use are gone when the task ends.
+extends_documentation_fragment:
+  - dflash.deploy.common
 options:
-  settings:
-    description: The checked settings, as M(dflash.deploy.settings) returns them.
-    type: dict
-    required: true
   models:
     description: Each C(awaited) that M(dflash.deploy.weights) returned for this host.
     type: list

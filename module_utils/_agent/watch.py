@@ -8,7 +8,7 @@ import signal
 import time
 
 from .._host.processes import Process, boot_id
-from .._releases.cutover import find_process, resume, return_to_service
+from .._releases.cutover import resume, return_to_service
 from .._releases.guard import Guard
 from .._releases.history import GUARD, in_words
 from .._releases.instance import Instance
@@ -44,7 +44,7 @@ def watch(instance: Instance) -> None:
 def _wait_until_abandoned(instance: Instance) -> None:
     last_seen = time.monotonic()
     while (pending := instance.state().pending) and pending.boot == boot_id():
-        worker = find_process(pending.worker)
+        worker = Process.known_as(pending.worker)
         if worker and not _is_suspended(worker):
             last_seen = time.monotonic()
         elif time.monotonic() - last_seen >= pending.order.confirm_timeout:

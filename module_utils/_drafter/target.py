@@ -7,13 +7,10 @@ from dataclasses import dataclass
 
 from .._core.errors import DeployError
 from .._core.files import Json
+from .._core.model_config import language_model
 from .geometry import Geometry
 from .spelling import is_drafter_config
 
-# Outermost first: an omni model keeps its text_config inside its thinker_config.
-_NESTED = ("thinker_config", "text_config", "llm_config", "language_config")
-# Gemma 3's published configs leave out whatever equals Transformers' defaults.
-_DEFAULTS = {"gemma3_text": {"vocab_size": 262208, "max_position_embeddings": 131072}}
 _REQUIRED = ("hidden_size", "num_hidden_layers", "vocab_size")
 
 
@@ -26,13 +23,10 @@ class TargetModel:
 
     @classmethod
     def from_facts(cls, facts: Json) -> TargetModel:
-        config = dict(facts["config"])
+        config = facts["config"]
         if is_drafter_config(config) or "speculators_config" in config:
             raise DeployError(f"The target {facts['name']} is itself a drafter. Name the model that it drafts for.")
-        for key in _NESTED:
-            if isinstance(inner := config.get(key), dict):
-                config.update({name: value for name, value in inner.items() if value is not None})
-        config = {**_DEFAULTS.get(str(config.get("model_type")), {}), **config}
+        config = language_model(config)
         for key in _REQUIRED:
             if type(config.get(key)) is not int or config[key] < 1:
                 found = f"gives {key} as {json.dumps(config[key])}" if key in config else f"gives no {key}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -51,6 +51,16 @@ class Process:
             return None
         parent, group, session, _, foreground, flags = map(int, fields[1:7])
         return cls(pid, int(fields[19]), parent, session, name, group, foreground, bool(flags & _PF_FORKNOEXEC))
+
+    @classmethod
+    def known_as(cls, identity: Sequence[int] | None) -> Process | None:
+        process = cls.find(identity[0]) if identity else None
+        return process if process and process.identity == identity else None
+
+    @property
+    def identity(self) -> list[int]:
+        """How records name it."""
+        return [self.pid, self.started]
 
     def __str__(self) -> str:
         return f"{self.name} (pid {self.pid})"

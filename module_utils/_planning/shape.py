@@ -6,8 +6,8 @@ import math
 from dataclasses import dataclass
 
 from .._core.files import Json
+from .._core.model_config import language_model
 
-_NESTED = ("text_config", "llm_config", "language_config")
 _FULL, _SLIDING, _LINEAR = "full_attention", "sliding_attention", "linear_attention"
 
 
@@ -19,11 +19,7 @@ class Shape:
 
     @classmethod
     def of(cls, config: Json) -> Shape:
-        flat = dict(config)
-        for key in _NESTED:
-            nested = config[key] if isinstance(config.get(key), dict) else {}
-            flat.update({name: value for name, value in nested.items() if value is not None})
-        return cls(flat)
+        return cls(language_model(config))
 
     def _number(self, *keys: str) -> int:
         return next((value for key in keys if type(value := self.config.get(key)) is int and value > 0), 0)

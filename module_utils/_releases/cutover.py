@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -37,13 +37,8 @@ CANCELLED = "It was cancelled."
 _DONE = {"deploy": "deployed", "rollback": "rolled back"}
 
 
-def find_process(identity: Sequence[int] | None) -> Process | None:
-    process = Process.find(identity[0]) if identity else None
-    return process if process and _identity(process) == identity else None
-
-
 def _identity(process: Process | None) -> list[int] | None:
-    return [process.pid, process.started] if process else None
+    return process.identity if process else None
 
 
 def cut_over(instance: Instance, order: Order, rotation: Rotation) -> Json:
@@ -86,7 +81,7 @@ class _Cutover:
             boot=boot_id(),
             worker=_identity(Process.find(os.getpid())) or [],
             path=os.environ.get("PATH", os.defpath),
-            old_processes=[[process.pid, process.started] for process in old_processes],
+            old_processes=[process.identity for process in old_processes],
             stopped_at=unfinished.stopped_at if unfinished else None,
         )
         self._record()
@@ -129,7 +124,7 @@ class _Cutover:
     def _verify(self) -> Measured:
         if self._incoming is None:
             return Measured()
-        main = find_process(self._pending.new_server)
+        main = Process.known_as(self._pending.new_server)
         await_health(self._incoming, main, self._order.start_timeout)
         self._healthy_at = time.time()
         return verify(self._incoming, main, self._order.gate, self._order.baseline, self._pending.idle_mib)
@@ -213,7 +208,7 @@ class _Cutover:
                 return self._bring_back(service)
         stop_failed_server(service)
         if self._pending.boot == boot_id():
-            kill_tree(filter(None, map(find_process, self._pending.old_processes)))
+            kill_tree(filter(None, map(Process.known_as, self._pending.old_processes)))
         try:
             self._bring_back(service)
         except DeployError as error:

@@ -31,6 +31,11 @@ class Launch:
     def from_record(cls, record: Json) -> Launch:
         return cls(**{**record, "account": Account(**record["account"])})
 
+    def secrets(self) -> list[str]:
+        flags = dict(zip(self.argv, self.argv[1:]))
+        flags.update(word.partition("=")[::2] for word in self.argv if "=" in word)
+        return secret_values({**self.env, **{name: value for name, value in flags.items() if name.startswith("--")}})
+
 
 @dataclass(frozen=True)
 class Profile:
@@ -170,10 +175,7 @@ class Release:
         return self.runner not in ("systemd", "supervisord")
 
     def secrets(self) -> list[str]:
-        flags = dict(zip(self.launch.argv, self.launch.argv[1:]))
-        flags.update(word.partition("=")[::2] for word in self.launch.argv if "=" in word)
-        named = {name: value for name, value in flags.items() if name.startswith("--")}
-        return secret_values({**self.launch.env, **named, "api-key": self.endpoint.api_key})
+        return [*self.launch.secrets(), *secret_values({"api-key": self.endpoint.api_key})]
 
 
 def describe(release: Release | None) -> str:

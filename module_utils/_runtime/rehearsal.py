@@ -14,7 +14,7 @@ from .._core.errors import DeployError, did_you_mean
 from .._core.files import Json, stamp
 from .._core.findings import Findings
 from .._core.memo import Memo, sha256_of
-from .._core.secrets import redact, secret_values
+from .._core.secrets import redact
 from .._host.commands import CommandError, run
 from .._releases.release import Launch
 from . import rehearsal_script
@@ -91,6 +91,5 @@ def _suggestion(verdict: Json) -> str:
 
 
 def _quote(text: str, launch: Launch) -> str:
-    flags = {name: value for name, value in zip(launch.argv, launch.argv[1:]) if name.startswith("--")}
-    line = " ".join(redact(text, secret_values({**launch.env, **flags})).split())
+    line = " ".join(redact(text, launch.secrets()).split())
     return line if len(line) <= _LONGEST_QUOTE else f"{line[:_LONGEST_QUOTE]} [...]"

@@ -36,7 +36,7 @@ class Adopted(Service):
         return self.instance.folder / "adopted" / f"{self.release.id}-{name}.json"
 
     def _note(self, name: str, processes: set[Process]) -> None:
-        entries = sorted([each.pid, each.started] for each in processes)
+        entries = sorted(each.identity for each in processes)
         # A full disk must not keep a server from being stopped or started.
         with contextlib.suppress(OSError):
             write_record(self._note_file(name), {"boot": boot_id(), "processes": entries})
@@ -46,8 +46,7 @@ class Adopted(Service):
         with contextlib.suppress(DeployError, KeyError, TypeError, ValueError):
             record = read_record(self._note_file(name))
             if record and record["boot"] == boot_id():
-                found = ((Process.find(pid), started) for pid, started in record["processes"])
-                return [process for process, started in found if process and process.started == started]
+                return list(filter(None, map(Process.known_as, record["processes"])))
         return []
 
     def _note_processes(self) -> None:

@@ -27,4 +27,4 @@ def this_run() -> Run:
     machine = f"{boot_id()} {os.readlink('/proc/self/ns/pid')}"
     # Less this run's own workers, of which there is one for each fork.
     others = (each for each in all_processes() if each.name == playbook.name and each.parent != playbook.pid)
-    return Run(_operator(), machine, [playbook.pid, playbook.started], [[each.pid, each.started] for each in others])
+    return Run(_operator(), machine, playbook.identity, [each.identity for each in others])

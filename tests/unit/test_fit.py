@@ -17,6 +17,11 @@ def test_only_one_layer_in_four_keeps_a_kv_cache():
     assert Shape.of(QWEN_27B).kv_values(1000, tensor_parallel=1) == 1000 * 16 * 2 * 4 * 256
 
 
+def test_an_omni_model_and_a_sparse_gemma_config_are_read_as_for_their_drafters():
+    assert Shape.of({"thinker_config": QWEN_27B}).kv_values(1000, tensor_parallel=1) == 1000 * 16 * 2 * 4 * 256
+    assert Shape.of({"text_config": {"model_type": "gemma3_text"}}).context == 131072
+
+
 @pytest.mark.parametrize("path", cases("drafters/*/target_config.json"))
 def test_every_published_target_has_a_cache_that_grows_with_the_context(path):
     shape = Shape.of(json.loads(path.read_text()))
