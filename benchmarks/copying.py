@@ -3,11 +3,15 @@
 import contextlib
 import os
 import shutil
+import statistics
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
+from benchmarks import swarm
 from benchmarks.rows import row
 from tests.support.lab import Lab
 from tests.support.lab_hosts import lab_controller
@@ -15,6 +19,7 @@ from tests.support.models import write_drafter, write_target
 
 # Each step of the MLP's width adds this much to write_drafter's file.
 BYTES_PER_WIDTH = 2 * 3 * 32 * 4
+RUNS = 3
 RATE = "100mbit"
 # The product's own copy and check, without Ansible around them.
 COPY_ALONE = """
@@ -42,13 +47,13 @@ MODULE_UTILS = Path(__file__).resolve().parents[1] / "module_utils"
 
 
 @contextlib.contextmanager
-def fleet(count, mib):
+def fleet(count, mib, shares=()):
     """Yield hosts that have their target already, and a controller with a drafter of this size."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         drafter = write_drafter(folder / "drafter.safetensors", mlp=(mib << 20) // BYTES_PER_WIDTH)
         target = write_target(folder / "target")
-        with Lab().up(count, [MODULE_UTILS]) as lab:
+        with Lab().up(count, [MODULE_UTILS, *shares]) as lab:
             for host in lab.hosts:
                 shutil.copytree(target, lab.root(host) / "srv/target")
             settings = {"dflash_target": "/srv/target", "dflash_target_remote_src": True, "dflash_device": "cpu"}
@@ -75,17 +80,23 @@ def time_playbook(lab, controller, count, **settings):
 def one_host():
     with fleet(1, 2048) as (lab, controller):
         drafter, ssh = controller.group["dflash_drafter"], ["ssh", "-F", str(lab.ssh_config)]
-        start_afresh(lab, controller)
-        began = time.monotonic()
-        lab.run(["rsync", "-a", "-e", " ".join(ssh), drafter, "h1:/srv/baseline"], check=True)
-        baseline = time.monotonic() - began
 
-        start_afresh(lab, controller)
-        lab.ssh("h1", "mkdir -p /opt/dflash/incoming/0")
-        copy = lab.run([sys.executable, "-c", COPY_ALONE, drafter, MODULE_UTILS.parent, *ssh, "h1"], check=True)
-        playbook = time_playbook(lab, controller, 1)
+        def plain_rsync():
+            start_afresh(lab, controller)
+            began = time.monotonic()
+            lab.run(["rsync", "-a", "-e", " ".join(ssh), drafter, "h1:/srv/baseline"], check=True)
+            return time.monotonic() - began
+
+        def copy_alone():
+            start_afresh(lab, controller)
+            lab.ssh("h1", "mkdir -p /opt/dflash/incoming/0")
+            command = [sys.executable, "-c", COPY_ALONE, drafter, MODULE_UTILS.parent, *ssh, "h1"]
+            return float(lab.run(command, check=True).stdout)
+
+        runs = [(plain_rsync(), copy_alone(), time_playbook(lab, controller, 1)) for _ in range(RUNS)]
+    baseline, copy, playbook = map(statistics.median, zip(*runs, strict=True))
     return [
-        row("2 GiB to one host, copy and both checksums, s", float(copy.stdout), baseline, "`rsync -a`", most_times=1),
+        row("2 GiB to one host, copy and both checksums, s", copy, baseline, "`rsync -a`", most_times=1),
         row("The same as a whole playbook, cold cache, s", playbook, baseline, "`rsync -a`", most_times=1),
     ]
 
@@ -107,4 +118,36 @@ def from_peers():
     ]
 
 
-PARTS = [one_host, from_peers]
+def chain_seconds(lab, controller):
+    """Time the copy alone: from the first relay's start until every host has the whole file."""
+    size, roots = controller.group["dflash_drafter"].stat().st_size, list(map(lab.root, lab.hosts))
+
+    def lengths():
+        with contextlib.suppress(FileNotFoundError):
+            places = [file for root in roots for file in root.glob("opt/dflash/[bi]*/**/" + "[0-9a-f]" * 64)]
+            return [file.stat().st_size for file in places]
+        return []
+
+    with ThreadPoolExecutor(1) as pool:
+        playbook = pool.submit(time_playbook, lab, controller, len(lab.hosts), dflash_weights_from_peers=True)
+        assert wait_until(lengths, 600, interval=0.2)
+        began = time.monotonic()
+        assert wait_until(lambda: lengths().count(size) == len(roots), 600, interval=0.2)
+        seconds = time.monotonic() - began
+        playbook.result()
+    return seconds
+
+
+def against_a_swarm():
+    if not shutil.which("aria2c"):
+        print("The part against_a_swarm is skipped: it needs aria2c.", file=sys.stderr)
+        return []
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as shared, fleet(8, 256, [shared]) as (lab, controller):
+        swarm.pack_aria2(Path(shared))
+        lab.limit(RATE, "controller", *lab.hosts)
+        chain = chain_seconds(lab, controller)
+        torrent = swarm.seconds_to_spread(lab, lab.hosts, controller.group["dflash_drafter"], Path(shared))
+    return [row("256 MiB to 8 hosts at 100 Mbit/s, the copy alone, s", chain, torrent, "BitTorrent with aria2")]
+
+
+PARTS = [one_host, from_peers, against_a_swarm]

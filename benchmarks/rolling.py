@@ -3,7 +3,6 @@
 import contextlib
 import itertools
 import json
-import os
 import shutil
 import statistics
 import sys
@@ -14,13 +13,12 @@ from pathlib import Path
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import all_processes
 from benchmarks.rows import row
-from tests.support.balancers import haproxy_command, running, under_load
+from tests.support.balancers import haproxy_command, under_load
 from tests.support.fleet import serving_fleet
 from tests.support.gpus import STANDINS
-from tests.support.lab import SCRIPT
+from tests.support.lab import CONTROLLER, SCRIPT
 
 RUNS = 3
-CONTROLLER = "10.77.0.254"
 _BACK_TO_SGLANG = "systemctl stop vllm; systemctl enable --now sglang"
 
 
@@ -36,10 +34,6 @@ def fleet(count):
         yield hosts, controller
 
 
-def in_lab(lab, argv, **options):
-    return running([SCRIPT, "run", *argv], env={**os.environ, **lab.variables}, **options)
-
-
 def outage(host, switch, engine):
     """Return the seconds from the old server's last answer to the new one's first."""
     with tempfile.NamedTemporaryFile("w+") as log:
@@ -48,7 +42,7 @@ def outage(host, switch, engine):
             lines = map(str.split, Path(log.name).read_text().rpartition("\n")[0].splitlines())
             return [(float(when), who) for when, who in lines if who != "-"]
 
-        with in_lab(host.lab, [sys.executable, STANDINS / "poll.py", "http://10.77.0.1:30000"], stdout=log):
+        with host.lab.running([sys.executable, STANDINS / "poll.py", "http://10.77.0.1:30000"], stdout=log):
             assert wait_until(answers, 30)
             switch()
             assert wait_until(lambda: answers()[-1][1] == engine, 60)
@@ -88,7 +82,7 @@ def failed_requests():
                 controller.run(playbook, **variables).succeeded()
             return load
 
-        with in_lab(lab, haproxy):
+        with lab.running(haproxy):
             plain = load_during("benchmarks/plain.yml")
             for host in hosts:
                 host.sh(_BACK_TO_SGLANG)
@@ -119,7 +113,7 @@ def unchanged_deploy():
     task = (eleven - one) / 10
     return [
         row(what, ours, one, "a playbook of one `ping` task", most_times=20),
-        row(f"{what}, less Ansible's start", ours - (one - task), task, "one more `ping` task", most_times=20),
+        row("The same less Ansible's start, s", ours - (one - task), task, "one more `ping` task", most_times=20),
     ]
 
 

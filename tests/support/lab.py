@@ -6,7 +6,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+from tests.support.balancers import running
+
 SCRIPT = Path(__file__).resolve().parents[1] / "lab/lab"
+CONTROLLER = "10.77.0.254"
 TOOLS = ("debootstrap", "findmnt", "flock", "ip", "nsenter", "rsync", "ssh", "ssh-keygen", "unshare")
 
 
@@ -71,6 +74,10 @@ class Lab:
     def run(self, argv, env=None, *, check=False, **options):
         """Run a command on the controller's side of the network, with `env` added to this environment."""
         return self._lab("run", *argv, env=env, check=check, **options)
+
+    def running(self, argv, **options):
+        """Like `run`, but in the background for the length of a `with` block."""
+        return running([SCRIPT, "run", *argv], env={**os.environ, **self.variables}, **options)
 
     def ssh(self, host, command, *, input=None, check=True):
         """Run a shell command as root, or as another user with `user@host`."""
