@@ -1,15 +1,22 @@
 from __future__ import annotations
 
+import functools
 import json
+from dataclasses import asdict
 
+from ..module_utils._core.errors import DeployError
 from ..module_utils._core.files import Json, short_digest
+from ..module_utils._core.memo import Memo
 from ..module_utils._drafter.known import Clues
+from ..module_utils._drafter.measured import in_words
+from ..module_utils._drafter.measuring import Question
+from ..module_utils._drafter.rebuild import Rebuilt
+from ..plugin_utils._controller import paths
 from ..plugin_utils._controller.action import Action
 from ..plugin_utils._controller.drafter_config import Hints, rebuild_config
 
 
 class ActionModule(Action):
-    _requires_connection = False
     is_staging_step = True
 
     def work(self, arguments: Json, variables: Json) -> Json:
@@ -23,19 +30,53 @@ class ActionModule(Action):
             lambda: drafter["checksums"]["model.safetensors"],
         )
         hints = Hints(settings["drafter_config"], settings["drafter_sibling"])
-        rebuilt = rebuild_config(given["tensors"], drafter, given["target"], clues, hints)
-        lines = [f"{variables['inventory_hostname']}: {note}" for note in rebuilt.notes]
-        if rebuilt.guessed:
-            lines.append(
-                f"{variables['inventory_hostname']}: these are guesses, which dflash_drafter_config overrides:"
-            )
-            guesses = {name: field for name, field in rebuilt.fields.items() if field.guess}
-            lines += [f"  {name} = {field.shown()} ({field.source})" for name, field in guesses.items()]
-        if lines:
-            self._display.display("\n".join(lines), color="yellow")
+        measure = functools.partial(self._measure, given) if settings["calibrate"] else None
+        rebuilt = rebuild_config(given["tensors"], drafter, given["target"], clues, hints, measure)
+        self._show(rebuilt, is_awaiting=bool(measure and rebuilt.uncertain and not rebuilt.calibration))
         return {
             "id": short_digest([drafter["checksums"], drafter["files"], rebuilt.config]),
             "config": rebuilt.config,
+            "fields": {name: {**asdict(each), "value": each.shown()} for name, each in rebuilt.fields.items()},
             "guessed": rebuilt.guessed,
             "speculative_tokens": rebuilt.speculative_tokens,
         }
+
+    def _measure(self, given: Json, rebuilt: Rebuilt) -> Json | None:
+        """The first host to ask measures, and the others wait for its result. If it cannot, the next one tries."""
+        if not rebuilt.uncertain:
+            return None
+        settings, drafter, target = given["settings"], given["drafter"], given["target"]
+        limits = (settings["probe_prompts"], settings["probe_max_tokens"], settings["calibrate_timeout"])
+        question = asdict(Question(rebuilt.config, rebuilt.uncertain, *limits))
+        asked = ["calibration", drafter["checksums"], target["config"], target["mib"], question]
+        if self._task.check_mode:
+            return Memo(paths.memo().folder, read_only=True).recall(asked, lambda: None)
+
+        def on_host() -> Json:
+            if not given.get("python"):
+                raise DeployError(
+                    "dflash_calibrate needs vLLM's own Python, and there is none beside dflash_vllm_command. "
+                    "Name the vllm inside its environment, or run `dflash-deploy calibrate` yourself."
+                )
+            self.say(f"{self.host}: measuring {', '.join(rebuilt.uncertain)}. This takes minutes.")
+            sources = {path.name: path.read_text() for path in paths.CALIBRATION.glob("*.py")}
+            job = {"question": question, "models": {"drafter": drafter, "target": target}, "sources": sources}
+            with self.following_host(settings):
+                return dict(self.call("_calibrate", settings=settings, python=given["python"], **job)["result"])
+
+        # A misfit is remembered for this run alone, since another target may have the same config and size.
+        remembered = functools.partial(paths.memo().recall, asked, on_host, keep=lambda result: result["fits"])
+        return Memo(paths.this_run() / "memo").recall(asked, remembered)
+
+    def _show(self, rebuilt: Rebuilt, is_awaiting: bool) -> None:
+        lines = [f"{self.host}: {note}" for note in rebuilt.notes]
+        if rebuilt.calibration:
+            lines.append(f"{self.host}: " + "\n".join(in_words(rebuilt.calibration)))
+        if rebuilt.guessed:
+            lines.append(f"{self.host}: these are guesses, which dflash_drafter_config overrides:")
+            guesses = {name: field for name, field in rebuilt.fields.items() if field.guess}
+            lines += [f"  {name} = {field.shown()} ({field.source})" for name, field in guesses.items()]
+        if is_awaiting:
+            lines.append(f"A real run first measures {', '.join(rebuilt.uncertain)}.")
+        if lines:
+            self.say("\n".join(lines), color="yellow")

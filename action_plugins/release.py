@@ -26,7 +26,7 @@ class ActionModule(Action):
             problems.append(str(error))
         problems += result.get("problems", [])
         if result and (self._task.check_mode or problems or not result["is_running"]):
-            self._display.display(plan.render(variables["inventory_hostname"], steps, result, self._task.check_mode))
+            self.say(plan.render(self.host, steps, result, self._task.check_mode))
         if problems:
             raise DeployError(plan.listed(problems))
         return result

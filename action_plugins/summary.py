@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 from ..module_utils._core.files import Json
+from ..plugin_utils._controller import report
 from ..plugin_utils._controller.action import Action
 from ..plugin_utils._controller.summary import host_row, render
 
@@ -9,6 +10,15 @@ class ActionModule(Action):
     _requires_connection = False
 
     def work(self, arguments: Json, variables: Json) -> Json:
-        rows = {host: host_row(variables["hostvars"][host]) for host in variables["ansible_play_hosts_all"]}
-        self._display.display(render(rows))
-        return {"hosts": rows}
+        hostvars = variables["hostvars"]
+        rows = {host: host_row(hostvars[host]) for host in variables["ansible_play_hosts_all"]}
+        result: Json = {"hosts": rows, "text": render(rows), "report": None}
+        if not self._task.check_mode:
+            settings = variables["__dflash"]
+            try:
+                result["report"] = str(report.write(report.gather(settings, rows, hostvars), settings["report_dir"]))
+                result["text"] += f"\n\nReport: {result['report']}"
+            except OSError as error:
+                self._display.warning(f"The report was not written: {error}. Set dflash_report_dir.")
+        self._display.display(result["text"])
+        return result

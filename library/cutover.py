@@ -51,6 +51,15 @@ acceptance_length:
 vram_mib:
   description: The GPU memory that the new server took.
   type: int
+vram_mib_before:
+  description: The GPU memory that the old one gave back.
+  type: int
+acceptance_by_position:
+  description: The share of drafts that had their first token accepted, their second, and so on.
+  type: list
+phases:
+  description: Each C(step) of the cutover, and how many seconds C(ago) it began.
+  type: list
 """
 
 

@@ -20,6 +20,9 @@ options:
     description: The target, likewise.
     type: dict
     required: true
+  python:
+    description: The host's interpreter with PyTorch, for C(dflash_calibrate).
+    type: str
 """
 
 EXAMPLES = """
@@ -34,6 +37,9 @@ EXAMPLES = """
 RETURN = """
 config:
   description: The values for C(config.json).
+  type: dict
+fields:
+  description: Each field's C(value) as text, its C(source), and whether it is a C(guess).
   type: dict
 guessed:
   description: The fields that are guesses.

@@ -5,6 +5,7 @@ module: summary
 short_description: Print how each host ended
 description:
   - Prints one table for all the hosts of the play.
+  - Except in check mode, writes the run's report on the controller, as HTML and as JSON.
 """
 
 EXAMPLES = """
@@ -16,4 +17,10 @@ RETURN = """
 hosts:
   description: Each host's row. Its C(problem) is null if the host ended as asked.
   type: dict
+text:
+  description: What was printed.
+  type: str
+report:
+  description: The HTML page's path. The JSON lies beside it.
+  type: str
 """

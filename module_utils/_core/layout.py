@@ -10,6 +10,7 @@ from pathlib import Path
 from .memo import Memo
 
 SYSTEM_ROOT = Path("/opt/dflash")
+HOME_ROOT = ".local/share/dflash"
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Layout:
             return cls(Path(os.path.abspath(os.path.expanduser(root))))
         if os.geteuid() == 0:
             return cls(SYSTEM_ROOT)
-        return cls(Path(os.environ.get("HOME") or pwd.getpwuid(os.geteuid()).pw_dir) / ".local/share/dflash")
+        return cls(Path(os.environ.get("HOME") or pwd.getpwuid(os.geteuid()).pw_dir) / HOME_ROOT)
 
     @property
     def agent(self) -> Path:
@@ -31,6 +32,10 @@ class Layout:
     @property
     def blobs(self) -> Path:
         return self.root / "blobs"
+
+    @property
+    def calibration(self) -> Path:
+        return self.root / "calibration"
 
     @property
     def drafters(self) -> Path:

@@ -28,7 +28,7 @@ class Memo:
     folder: Path
     read_only: bool = False
 
-    def recall(self, question: object, answer: Callable[[], T]) -> T:
+    def recall(self, question: object, answer: Callable[[], T], keep: Callable[[T], bool] = lambda value: True) -> T:
         """Return the remembered answer to a question (both JSON values), or work it out once."""
         path = self.folder / f"{short_digest(question)}.json"
         # Ansible's forks all ask at the same moment; one works while the others wait.
@@ -36,7 +36,7 @@ class Memo:
             with contextlib.suppress(DeployError, KeyError):
                 return cast(T, (read_record(path) or {})["answer"])
             value = answer()
-            if not self.read_only:
+            if not self.read_only and keep(value):
                 write_record(path, {"answer": value})
             return value
 

@@ -131,5 +131,6 @@ def check_fields(fields: dict[str, Field], target: TargetModel) -> None:
     if MASK_ID not in fields:
         raise DeployError(
             f"No rule gives this drafter's mask token ({MASK_ID}) for {target.name}, and a wrong one would lose the "
-            f"speed-up in silence. Ask whoever trained it, and set {how_to_set(MASK_ID)}."
+            f"speed-up in silence. Ask whoever trained it, and set {how_to_set(MASK_ID)}. "
+            "Or have it measured, with dflash_calibrate: true (or `dflash-deploy calibrate`)."
         )

@@ -10,10 +10,11 @@ from .case import Case
 from .causality import one_voice_on_causality
 from .checks import check_fields
 from .conventions import conventions
-from .evidence import SLIDING, Field, weigh
+from .evidence import SLIDING, Evidence, Field, weigh
 from .geometry import Geometry, measure
 from .known import Clues, recognise
 from .layouts import plain_tensors
+from .measured import STARTING_POINT, uncertain
 from .overrides import overridden, stray_overrides
 from .published import UNSET_UNLESS_GIVEN
 from .spelling import HOLDS_GUESSES, canonical, is_drafter_config, merged, nested, other_spellings
@@ -31,6 +32,8 @@ class Sources:
     sibling: Json | None = None
     table: Sequence[Json] = ()
     clues: Clues | None = None
+    # Set for a drafter that is calibrated: to what was measured, or before that to nothing.
+    measured: Sequence[Evidence] | None = None
 
 
 @dataclass(frozen=True)
@@ -39,11 +42,14 @@ class Rebuilt:
     notes: list[str]
     # Overrides in the operator's own spelling, where that is not ours.
     echoed: Json
+    # The last keys of the guesses that a calibration can measure.
+    uncertain: list[str]
+    calibration: Json | None = None
 
     @property
     def config(self) -> Json:
         values = {name: each.value for name, each in self.fields.items() if not _is_unset(name, each)}
-        return merged(nested(values), {**self.echoed, **({HOLDS_GUESSES: True} if self.guessed else {})})
+        return merged(nested(values), {**self.echoed, **({HOLDS_GUESSES: self.guessed} if self.guessed else {})})
 
     @property
     def guessed(self) -> list[str]:
@@ -66,11 +72,13 @@ def rebuild(tensors: Json, target_facts: Json, sources: Sources) -> Rebuilt:
     published = [*case.shipped(sources.shipped), *case.hub(sources.hub)]
     match = recognise(sources.table, drafter, target, sources.clues) if sources.clues else None
     others = [
+        *(sources.measured or ()),
         *published,
         *case.proven(),
         *case.known(match, override, published),
         *case.sibling(sources.sibling),
         *conventions(drafter, target, case.ids),
+        *([] if sources.measured is None else [STARTING_POINT]),
     ]
     # Whatever is certain outranks every guess, even one that was saved beside the weights.
     strongest_first = one_voice_on_causality([override, *sorted(others, key=lambda evidence: evidence.guess)])
@@ -79,7 +87,7 @@ def rebuild(tensors: Json, target_facts: Json, sources: Sources) -> Rebuilt:
     check_fields(fields, target)
     fields.update(settle_window(fields, strongest_first, drafter.layers))
     notes = [*case.notes, *stray_overrides(override, without_override), *_warnings(fields, drafter)]
-    return Rebuilt(_tidied(fields, drafter), notes, other_spellings(sources.overrides))
+    return Rebuilt(_tidied(fields, drafter), notes, other_spellings(sources.overrides), uncertain(fields))
 
 
 def _description(sources: Sources) -> Json:

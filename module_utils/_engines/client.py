@@ -61,8 +61,8 @@ class Endpoint:
         self.complete("Hello", 4)
         return replace(self, chats=False)
 
-    def answer(self, prompt: str, max_tokens: int) -> Json:
-        return self.chat(prompt, max_tokens) if self.chats else self.complete(prompt, max_tokens)
+    def answer(self, prompt: str, max_tokens: int, **extra: object) -> Json:
+        return (self.chat if self.chats else self.complete)(prompt, max_tokens, **extra)
 
     def chat(self, prompt: str, max_tokens: int, **extra: object) -> Json:
         return self._generate(_CHAT, self._chat_request(prompt, max_tokens, extra))
@@ -71,8 +71,8 @@ class Endpoint:
         request = {"model": self.model, **self._chat_request(prompt, max_tokens, {"stream": True})}
         return self._request(_CHAT, self.patience, request)
 
-    def complete(self, prompt: str, max_tokens: int) -> Json:
-        return self._generate("/v1/completions", {"prompt": prompt, "max_tokens": max_tokens})
+    def complete(self, prompt: str, max_tokens: int, **extra: object) -> Json:
+        return self._generate("/v1/completions", {"prompt": prompt, "max_tokens": max_tokens, **extra})
 
     def document(self, path: str) -> Json:
         text = self._request(path, timeout=_HEALTH_TIMEOUT)

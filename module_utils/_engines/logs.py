@@ -20,3 +20,18 @@ def relevant_lines(log: str) -> list[str]:
     last = lines[-_LAST_LINES:]
     causes = dict.fromkeys(line for line in lines if _CAUSE.match(line) and line not in last)
     return [*list(causes)[:_MOST_CAUSES], *(["..."] if len(lines) > len(last) else []), *last]
+
+
+# What vLLM logs as each stage of its start begins, the latest first.
+_STAGES = {
+    "Starting its HTTP server": "Starting vLLM",
+    "Warming up": "Warming up model|Compile and warming up",
+    "Capturing CUDA graphs": "Capturing .*CUDA graphs|Capturing model",
+    "Compiling, and sizing the KV cache": "Model loading took",
+    "Loading the drafter": "Loading drafter model",
+    "Loading the target": "Starting to load model",
+}
+
+
+def stage_of_start(log: str) -> str | None:
+    return next((stage for stage, sign in _STAGES.items() if re.search(sign, log)), None)

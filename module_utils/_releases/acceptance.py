@@ -33,10 +33,18 @@ class Tally:
     accepted: int
     tokens: int
     seconds: float
+    # How many drafts had no token accepted, how many had one, and so on. Older vLLMs do not say.
+    histogram: tuple[int, ...] = ()
 
     @classmethod
     def of_all(cls, tallies: Iterable[Tally]) -> Tally:
-        return cls(*map(sum, zip(*map(astuple, tallies))))
+        *counts, histograms = zip(*map(astuple, tallies))
+        drafts, accepted, tokens, seconds = map(sum, counts)
+        return cls(drafts, accepted, tokens, seconds, tuple(map(sum, zip(*histograms))))
+
+    @property
+    def by_position(self) -> list[float]:
+        return [round(sum(self.histogram[count:]) / self.drafts, 4) for count in range(1, len(self.histogram))]
 
     @property
     def acceptance_length(self) -> float:
@@ -55,7 +63,8 @@ def probe(endpoint: Endpoint, prompt: str, max_tokens: int, per_request: bool) -
         reply, seconds = timed_answer(endpoint, prompt, max_tokens)
         if own := (reply.get("metrics") or {}).get("speculative_decoding"):
             tokens = reply["usage"]["completion_tokens"]
-            return Tally(own["num_spec_steps"], own["num_accepted_draft_tokens"], tokens, seconds)
+            histogram = tuple(own.get("acceptance_histogram") or ())
+            return Tally(own["num_spec_steps"], own["num_accepted_draft_tokens"], tokens, seconds, histogram)
     for _ in range(_QUIET_ATTEMPTS):
         if tally := _quiet_tally(endpoint, prompt, max_tokens):
             return tally

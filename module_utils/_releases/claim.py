@@ -52,7 +52,12 @@ def _refuse_unless_lapsed(instance: Instance, other: Json, run: Run) -> None:
 
 def _last_sign_of_life(instance: Instance) -> float:
     times = [0.0]
-    for path in (_file(instance), *instance.layout.incoming.glob("*/*"), *instance.layout.runtimes.glob("*")):
+    for path in (
+        _file(instance),
+        instance.bulletin.path,
+        *instance.layout.incoming.glob("*/*"),
+        *instance.layout.runtimes.glob("*"),
+    ):
         with contextlib.suppress(OSError):
             times.append(path.stat().st_mtime)
     return max(times)

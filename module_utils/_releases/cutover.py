@@ -21,6 +21,7 @@ from .._core.signals import Interrupted, interruptible
 from .._host.processes import Process, boot_id, kill_tree
 from .._services.base import Service
 from .._services.choose import service_for
+from .bulletin import STOPPING
 from .excerpt import log_excerpt
 from .guard import Guard, make_boot_settings_durable, under_systemd
 from .history import GUARD
@@ -66,11 +67,14 @@ class _Cutover:
         self._incoming = service_for(instance, self._new) if self._new else None
         self._guard = Guard(instance)
         self._healthy_at: float | None = None
+        self._post = instance.bulletin.post
 
     def begin(self, rotation: Rotation) -> Json:
         if self._incoming:
             self._incoming.check_startable()
         set_space_aside(self._instance)
+        self._instance.bulletin.clear()
+        self._post("Arming the guard")
         if under_systemd(self._old, self._new):
             self._guard.install()
         old_processes = self._outgoing.processes() if self._outgoing else set()
@@ -109,17 +113,21 @@ class _Cutover:
 
     def _switch(self, rotation: Rotation) -> Measured:
         self._guard.start()
+        self._post("Letting open requests finish")
+        holding = None
         deadline = self._instance.absence.begin(rotation, self._order.drain_timeout)
         if self._outgoing:
             holding = holding_of(self._outgoing)
             grace = drain(self._outgoing, deadline - time.monotonic())
             self._record(stopped_at=time.time())
+            self._post(STOPPING)
             self._outgoing.stop(grace)
             holding.wait_until_released()
         if self._incoming:
+            self._post("Starting the server")
             idle_mib = used_by_uuid() if self._order.gate and self._incoming.release.footprint.gpus else {}
             self._record(idle_mib=idle_mib, new_server=_identity(self._incoming.start(self._order.start_timeout)))
-        return self._verify()
+        return replace(self._verify(), vram_mib_before=holding.given_back(self._pending.idle_mib) if holding else None)
 
     def _verify(self) -> Measured:
         if self._incoming is None:
@@ -127,6 +135,7 @@ class _Cutover:
         main = Process.known_as(self._pending.new_server)
         await_health(self._incoming, main, self._order.start_timeout)
         self._healthy_at = time.time()
+        self._post("Verifying")
         return verify(self._incoming, main, self._order.gate, self._order.baseline, self._pending.idle_mib)
 
     def _conclude(self, steps: Callable[[], Measured]) -> Json:
@@ -197,6 +206,7 @@ class _Cutover:
         return never_stopped and self._outgoing is not None and self._outgoing.main_process() is not None
 
     def _restore(self) -> None:
+        self._post("Restoring the old server")
         if self._incoming:
             stop_failed_server(self._incoming)
         if self._old is None:
@@ -235,7 +245,7 @@ class _Cutover:
             # A guard that is left finds nothing pending, and releases itself.
             with contextlib.suppress(DeployError, OSError):
                 self._guard.release()
-        return report
+        return {**report, "phases": self._instance.bulletin.phases()}
 
     def _outage(self) -> float | None:
         stopped_at = self._pending.stopped_at

@@ -13,6 +13,7 @@ from .._core.errors import DeployError
 from .._core.files import Json, damaged, make_folder, read_record, write_record
 from .._core.layout import SYSTEM_ROOT, Layout
 from .._core.settings import Settings
+from .bulletin import FILE_NAME, Bulletin
 from .history import History
 from .lock import Lock
 from .release import Release
@@ -109,6 +110,10 @@ class Instance:
     @property
     def history(self) -> History:
         return History(self.folder / "history.jsonl")
+
+    @property
+    def bulletin(self) -> Bulletin:
+        return Bulletin(self.folder / FILE_NAME)
 
     @property
     def absence(self) -> Absence:

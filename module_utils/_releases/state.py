@@ -42,6 +42,9 @@ class Measured:
     tokens_per_second: float | None = None
     tokens_per_second_before: float | None = None
     cautions: list[str] = field(default_factory=list)
+    # The share of drafts that had their first token accepted, their second, and so on.
+    acceptance_by_position: list[float] = field(default_factory=list)
+    vram_mib_before: int | None = None
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,9 @@ from pathlib import Path
 from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.waiting import wait_until
+from .._drafter.spelling import HOLDS_GUESSES
 from .._engines import vllm
+from .._engines.logs import stage_of_start
 from .._host.processes import Process
 from .._services.base import Service
 from .acceptance import LEAST_TOKENS, Tally, Unmeasured, probe
@@ -21,14 +24,32 @@ from .state import Baseline, Gate, Measured
 from .strain import send_at_once, send_long_prompt
 from .vram import check_after_start
 
+_SECONDS_BETWEEN_LOOKS = 3
 _LOGGED_LAYERS = re.compile(r"auxiliary layers from [\w ]+: [(\[]([\d, ]+)")
+
+
+class _Stages:
+    """Reading a log takes time from the start, so it is done seldom."""
+
+    def __init__(self, service: Service) -> None:
+        self._service, self._looked_at = service, time.monotonic()
+        self._posted: set[str | None] = {None}
+
+    def post_any_new(self) -> None:
+        if time.monotonic() - self._looked_at > _SECONDS_BETWEEN_LOOKS:
+            with contextlib.suppress(DeployError, OSError):
+                if (stage := stage_of_start(self._service.log())) not in self._posted:
+                    self._posted.add(stage)
+                    self._service.instance.bulletin.post(str(stage))
+            self._looked_at = time.monotonic()
 
 
 def await_health(service: Service, main: Process | None, timeout: float) -> None:
     """Wait long for a server that is loading, and not at all for one that has exited."""
-    endpoint = service.release.endpoint
+    endpoint, stages = service.release.endpoint, _Stages(service)
 
     def healthy() -> bool:
+        stages.post_any_new()
         if main is None or not main.alive():
             raise DeployError("It exited before it was healthy.")
         return endpoint.healthy()
@@ -66,7 +87,7 @@ def _pass_gate(service: Service, gate: Gate, baseline: Baseline) -> Measured:
     per_request = f"--{vllm.PER_REQUEST_METRICS}" in release.launch.argv
     try:
         tallies = [probe(endpoint, prompt, gate.max_tokens, per_request) for prompt in gate.prompts]
-        total = _check_acceptance(Tally.of_all(tallies), gate)
+        total = _check_acceptance(Tally.of_all(tallies), gate, config)
     except Unmeasured as error:
         # Any server has an acceptance length of 1.
         if gate.min_acceptance > 1:
@@ -75,7 +96,9 @@ def _pass_gate(service: Service, gate: Gate, baseline: Baseline) -> Measured:
     else:
         speed = total.tokens / total.seconds
         warnings = check_speed(speed, baseline)
-        measured = Measured(total.acceptance_length, None, speed, baseline.tokens_per_second, warnings)
+        measured = Measured(
+            total.acceptance_length, None, speed, baseline.tokens_per_second, warnings, total.by_position
+        )
     check_abilities(endpoint, baseline)
     send_at_once(endpoint, gate)
     window = config.get("dflash_config", {}).get("swa_window_size") or config.get("sliding_window") or 0
@@ -87,7 +110,7 @@ def _pass_gate(service: Service, gate: Gate, baseline: Baseline) -> Measured:
     return replace(measured, cautions=measured.cautions + warnings)
 
 
-def _check_acceptance(total: Tally, gate: Gate) -> Tally:
+def _check_acceptance(total: Tally, gate: Gate, config: Json) -> Tally:
     if total.tokens < LEAST_TOKENS:
         raise Unmeasured(
             f"that takes {LEAST_TOKENS} tokens, and the probes generated {total.tokens}. "
@@ -96,10 +119,19 @@ def _check_acceptance(total: Tally, gate: Gate) -> Tally:
     if total.acceptance_length < gate.min_acceptance:
         raise DeployError(
             f"It is healthy, but its acceptance length is {total.acceptance_length:.2f}, below dflash_min_acceptance "
-            f"({gate.min_acceptance:g}). Either the drafter was made for another target, or a guessed field "
-            "of its config is wrong: set that in dflash_drafter_config."
+            f"({gate.min_acceptance:g}). {_suspects(config.get(HOLDS_GUESSES))}"
         )
     return total
+
+
+def _suspects(guessed: list[str] | None) -> str:
+    if not guessed:
+        return "No field of its config is a guess, so check that the drafter was made for this target."
+    return (
+        f"Either the drafter was made for another target, or a guessed field of its config is wrong: "
+        f"{', '.join(guessed)}. Have them measured with dflash_calibrate: true or `dflash-deploy calibrate`, "
+        "or set them in dflash_drafter_config."
+    )
 
 
 def _drafter_config(service: Service) -> Json:

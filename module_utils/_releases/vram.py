@@ -40,6 +40,9 @@ class Holding:
     def note(cls, uuids: Sequence[str], pids: Collection[int], serving: bool) -> Holding:
         return cls(uuids, pids, measurable(uuids) if pids else [], serving)
 
+    def given_back(self, idle_mib: Mapping[str, int]) -> int | None:
+        return sum(_growth(gpu, idle_mib) for gpu in self.before) if self.before and idle_mib else None
+
     def released(self, now: Sequence[Gpu], previous: Sequence[Gpu]) -> bool:
         if any(user.pid in self.pids for gpu in now for user in gpu.processes):
             return False

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 from typing import Any
 
 from ansible.plugins.action import ActionBase
 
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json
+from . import journal, news, transfer
 
 
 class Action(ActionBase):
@@ -22,14 +24,38 @@ class Action(ActionBase):
     def run(self, tmp: None = None, task_vars: Json | None = None) -> Json:
         super().run(tmp, task_vars)
         self._variables = task_vars or {}
+        news.tell(self.host, step=self._task.name)
+        with journal.noting(self.host, self._task.name) as entry:
+            result = self._outcome()
+            entry.update({name: result.get(name) for name in ("failed", "phases", "outage_seconds")})
+        return result
+
+    def _outcome(self) -> Json:
         try:
             return {"changed": False, **self.work(self._task.args, self._variables)}
         except (DeployError, OSError) as error:
             if self.is_staging_step and self._task.check_mode:
                 return {"changed": False, "problem": str(error)}
-            return {"failed": True, "msg": f"{self._variables.get('inventory_hostname')}: {error}"}
+            return {"failed": True, "msg": f"{self.host}: {error}"}
         finally:
             self._remove_tmp_path(self._connection._shell.tmpdir)
+
+    @property
+    def host(self) -> str:
+        return str(self._variables.get("inventory_hostname"))
+
+    def say(self, text: str, color: str | None = None) -> None:
+        """Show it at once. A warning would be held back until the task ends."""
+        self._display.display(text, color=color)
+        news.tell(self.host, text=text, color=color)
+
+    def following_host(self, settings: Json) -> contextlib.AbstractContextManager[None]:
+        """Pass on what a long module is doing, if the command line is there to show it."""
+        transport = self._connection.transport
+        if not news.is_wanted() or self._task.check_mode or transport not in ("ssh", "local"):
+            return contextlib.nullcontext()
+        shell = transfer.ssh_command(self._connection) if transport == "ssh" else ["sh", "-c"]
+        return news.relaying_bulletin(self.host, shell, settings)
 
     def value_of(self, name: str) -> Any:
         return self._templar.template(self._variables.get(name))

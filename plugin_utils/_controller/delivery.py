@@ -11,7 +11,7 @@ from ansible.utils.display import Display
 
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json
-from . import paths, transfer
+from . import news, paths, transfer
 from .action import Action
 
 # A first copy may be spoilt by what an earlier one left. A second bad one is a real fault.
@@ -30,7 +30,7 @@ class DeliveringAction(Action):
         """Show the module's notices at once: what follows may take minutes, or fail."""
         result = self.call(module, **arguments)
         for notice in result.pop("notices", ()):
-            Display().warning(f"{self._variables.get('inventory_hostname')}: {notice}")
+            Display().warning(f"{self.host}: {notice}")
         return result
 
     def require_route(self, what: str, instead: str) -> None:
@@ -91,6 +91,8 @@ class DeliveringAction(Action):
         copy = transfer.Rsync(files, inbox, transfer.ssh_command(self._connection))
         try:
             while not copy.has_finished(within=0.5):
+                if news.is_wanted():
+                    news.tell(self.host, step="Copying", done=copy.sent(), total=copy.total, unit="bytes")
                 if checking and checking.done():
                     checking.result()
         finally:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import yaml
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json
 from ...module_utils._drafter.known import Clues
+from ...module_utils._drafter.measured import as_evidence, check_fit
 from ...module_utils._drafter.published import is_whole
 from ...module_utils._drafter.rebuild import Rebuilt, Sources, rebuild
 from ...module_utils._drafter.spelling import HOLDS_GUESSES
@@ -20,6 +22,9 @@ from . import hub
 from .paths import ROLES
 
 TEMPLATE = ROLES / "drafter/templates/config.json.j2"
+
+# Takes the rebuilt config, and returns a calibration's result if there is one.
+Measure = Callable[[Rebuilt], Json | None]
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,9 @@ def known_drafters() -> list[Json]:
     return list(yaml.load(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
 
 
-def rebuild_config(tensors: Json, drafter_facts: Json, target_facts: Json, clues: Clues, hints: Hints) -> Rebuilt:
+def rebuild_config(
+    tensors: Json, drafter_facts: Json, target_facts: Json, clues: Clues, hints: Hints, measure: Measure | None = None
+) -> Rebuilt:
     notes = list(drafter_facts["notes"])
     shipped, from_hub = drafter_facts["config"], None
     is_settled = shipped and is_whole(shipped) and not shipped.get(HOLDS_GUESSES)
@@ -52,8 +59,13 @@ def rebuild_config(tensors: Json, drafter_facts: Json, target_facts: Json, clues
         sibling=_sibling_config(hints.sibling) if hints.sibling else None,
         table=known_drafters() if hints.use_table else (),
         clues=clues,
+        measured=() if measure else None,
     )
     rebuilt = rebuild(tensors, target_facts, sources)
+    if measure and (result := measure(rebuilt)):
+        check_fit(result, target_facts["name"])
+        rebuilt = rebuild(tensors, target_facts, replace(sources, measured=as_evidence(result, rebuilt.fields)))
+        rebuilt = replace(rebuilt, calibration=result)
     return replace(rebuilt, notes=[*notes, *rebuilt.notes])
 
 

@@ -18,6 +18,8 @@ _COLUMNS = {
 }
 _FORMATS = {"outage_seconds": "{:.1f} s", "acceptance_length": "{:.2f}", "vram_mib": "{} MiB"}
 _SPEEDS = ("tokens_per_second_before", "tokens_per_second")
+_REPORTED = ("vram_mib_before", "acceptance_by_position", "msg")
+_RETRY_ALONE = " Retry this host alone, with --limit: the others would go one step further back."
 _WIDTH = 80
 
 
@@ -29,14 +31,15 @@ def host_row(variables: Mapping[str, Json]) -> Json:
     outcome = next((each for each in endings if each and not each.get("skipped")), None)
     config = variables.get("__dflash_config") or {}
     row: Json = {"guessed": config.get("guessed"), "problem": None}
+    alone = _RETRY_ALONE if settings["operation"] == "rollback" else ""
     if outcome and outcome.get("unreachable"):
         problem = "Contact was lost, so what serves there is unknown. Run again once it can be reached."
-        return {**row, "result": "UNREACHABLE", "problem": problem}
+        return {**row, "result": "UNREACHABLE", "problem": problem + alone}
     if outcome:
-        shown = ("result", "replaced", "serving", "note", "cautions", *_SPEEDS, *_FORMATS)
+        shown = ("result", "replaced", "serving", "note", "cautions", *_SPEEDS, *_FORMATS, *_REPORTED)
         row.update({"result": "FAILED", **{name: outcome[name] for name in shown if name in outcome}})
         if outcome.get("failed"):
-            row["problem"] = " ".join(str(outcome.get("msg")).splitlines()[:2])
+            row["problem"] = " ".join(str(outcome.get("msg")).splitlines()[:2]) + alone
         elif outcome is undone:
             row["problem"] = "It was switched, and then rolled back because the rollout halted."
         elif settings["device"] == "cpu" and settings["operation"] == "deploy":

@@ -27,15 +27,14 @@ class Switching(Action):
         for call in range(_MOST_CALLS):
             try:
                 asked = {**arguments, "caller": {**caller, "returning": call > 0}}
-                result = self._execute_module(self.module, asked, task_vars=variables)
+                with self.following_host(arguments["settings"]):
+                    result = self._execute_module(self.module, asked, task_vars=variables)
             except AnsibleConnectionFailure as error:
                 result = {"unreachable": True, "msg": str(error)}
             # Only a module that gave no answer of its own has its raw output attached.
             if not result.get("unreachable") and "module_stdout" not in result:
                 break
-            # A warning would be held back until the task ends.
-            news = f"{variables['inventory_hostname']}: contact is lost. The host carries on by itself."
-            self._display.display(news, color="yellow")
+            self.say(f"{self.host}: contact is lost. The host carries on by itself.", color="yellow")
             self._wait_for_host(arguments["settings"]["confirm_timeout"])
         return result
 

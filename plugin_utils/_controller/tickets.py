@@ -10,9 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-from ansible import constants
-
 from ...module_utils._core.files import read_record, short_digest, waiting_turn, write_record
+from . import paths
 
 
 @dataclass(frozen=True)
@@ -31,8 +30,7 @@ class Ticket:
 
 
 def _folder() -> Path:
-    """Ansible makes this folder for one run, with mode 0700, and deletes it."""
-    return Path(constants.DEFAULT_LOCAL_TMP, "dflash-tickets")
+    return paths.this_run() / "tickets"
 
 
 @contextlib.contextmanager

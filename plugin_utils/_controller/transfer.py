@@ -12,12 +12,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ansible import constants
-
 from ...module_utils._core.errors import DeployError
+from . import paths
 
 # --append trusts what has already arrived; the checksum on the host is the judge of that.
-_RSYNC = ["rsync", "--copy-links", "--append", "--partial", "--chmod=u+rw,go+r", "--timeout=300"]
+_RSYNC = ["rsync", "--copy-links", "--append", "--partial", "--chmod=u+rw,go+r", "--timeout=300", "--progress"]
 # The host must flush a file before it admits it, which takes no time if the disk has kept up with the copy.
 _FLUSHING_RSYNC = 'while sleep 1 && kill -0 $$; do sync -d ./*; done </dev/null >/dev/null 2>&1 & exec rsync "$@"'
 _WORTH_FLUSHING = 128 << 20
@@ -58,25 +57,31 @@ class Rsync:
     def __init__(self, files: Mapping[str, Path], inbox: str, ssh: Sequence[str]) -> None:
         if not shutil.which("rsync"):
             raise DeployError("rsync is not installed on the controller. Install it.")
-        # Ansible deletes its own folder even after Ctrl-C.
-        self._scratch = scratch = Path(tempfile.mkdtemp(dir=constants.DEFAULT_LOCAL_TMP))
+        self._scratch = scratch = Path(tempfile.mkdtemp(dir=paths.this_run()))
         (scratch / "files").mkdir()
         for checksum, path in files.items():
             (scratch / "files" / checksum).symlink_to(path.absolute())
         # rsync splits its -e and its remote paths by rules of its own, which vary by version: give it neither.
         command = shlex.join(_with_fast_cipher(ssh))
         (scratch / "ssh").write_text(f'shift\ncd {shlex.quote(os.getcwd())}\nexec {command} "$@"\n')
-        is_large = sum(path.stat().st_size for path in files.values()) >= _WORTH_FLUSHING
+        self.total = sum(path.stat().st_size for path in files.values())
+        is_large = self.total >= _WORTH_FLUSHING
         receiver = shlex.join(["sh", "-c", _FLUSHING_RSYNC, "rsync"]) if is_large else "rsync"
         remote = f"--rsync-path=cd {shlex.quote(inbox)} && {receiver}"
-        with (scratch / "errors").open("wb") as errors:
+        with (scratch / "errors").open("wb") as errors, (scratch / "progress").open("wb") as progress:
             self._process = subprocess.Popen(
                 [*_RSYNC, "--rsh=sh ./ssh", remote, *(f"files/{checksum}" for checksum in files), "host:."],
                 cwd=scratch,
                 stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
+                stdout=progress,
                 stderr=errors,
             )
+
+    def sent(self) -> int:
+        """rsync names each file on a line, and then rewrites the next line with how much of it has gone."""
+        lines = (self._scratch / "progress").read_bytes().split(b"\n")
+        figures = (re.findall(rb"([\d.,]+) +\d+% ", line) for line in lines)
+        return sum(int(re.sub(rb"\D", b"", each[-1])) for each in figures if each)
 
     def has_finished(self, within: float = 0) -> bool:
         """Raise if the copy has failed."""

@@ -21,24 +21,32 @@ from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import p
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.drafter_config import (
     TEMPLATE,
     Hints,
+    Measure,
     rebuild_config,
 )
 
 
 def run(arguments: argparse.Namespace) -> None:
+    show(rebuilt_from(arguments), arguments.json)
+
+
+def rebuilt_from(arguments: argparse.Namespace, measure: Measure | None = None) -> Rebuilt:
     hints = Hints(_overrides(arguments.set), arguments.sibling, use_table=not arguments.no_known)
     drafter, target = Drafter.at(arguments.drafter), Target.at(arguments.target)
     tensors = read_tensors(drafter.path)["tensors"]
     clues = Clues(str(drafter.path), arguments.repo, drafter.size, lambda: paths.memo().sha256(drafter.weights[0]))
-    rebuilt = rebuild_config(tensors, drafter.facts(), target.facts(), clues, hints)
+    return rebuild_config(tensors, drafter.facts(), target.facts(), clues, hints, measure)
+
+
+def show(rebuilt: Rebuilt, as_json: bool, **extra: object) -> None:
     for note in rebuilt.notes:
         print(note, file=sys.stderr)
     template = jinja2.Template(TEMPLATE.read_text(), trim_blocks=True, undefined=jinja2.StrictUndefined)
     text = template.render(drafter_config=rebuilt.config)
-    if arguments.json:
+    if as_json:
         fields = {name: asdict(field) for name, field in rebuilt.fields.items()}
         report = {"config": json.loads(text), "guessed": rebuilt.guessed, "fields": fields, "notes": rebuilt.notes}
-        print(json.dumps(report, indent=2))
+        print(json.dumps({**report, **extra}, indent=2))
     else:
         print(text, flush=True)
         _show_sources(rebuilt)

@@ -54,7 +54,8 @@ class Controller:
         self.folder = folder
         self.hosts = {}
         self.group = {}
-        self.env = {"XDG_CACHE_HOME": str(folder / "controller-cache"), "HF_HUB_OFFLINE": "1", **(env or {})}
+        homes = {"XDG_CACHE_HOME": str(folder / "controller-cache"), "XDG_STATE_HOME": str(folder / "controller-state")}
+        self.env = {**homes, "HF_HUB_OFFLINE": "1", **(env or {})}
         self._prefix = prefix
 
     def start(self, playbook, *flags, output=subprocess.PIPE, **variables):

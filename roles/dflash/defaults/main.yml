@@ -10,6 +10,8 @@ dflash_drafter_sha256:
 dflash_drafter_repo:
 dflash_drafter_sibling:
 dflash_drafter_config: {}
+dflash_calibrate: false
+dflash_calibrate_timeout: 3600
 
 # What clients see
 dflash_listen:
@@ -52,6 +54,7 @@ dflash_weights_from_peers: false
 dflash_weights_from_hub: false
 dflash_instance: default
 dflash_root:
+dflash_report_dir:
 
 # Load balancers
 dflash_balancers: []

@@ -33,6 +33,15 @@ argument_specs:
         description: Merged recursively over the rebuilt config.json.
         type: dict
         default: {}
+      dflash_calibrate:
+        description: >-
+          Measure the config's guessed fields on the probe prompts, in staging, once for each drafter and target.
+        type: bool
+        default: false
+      dflash_calibrate_timeout:
+        description: Seconds after which calibration settles for the best that it has found.
+        type: int
+        default: 3600
       dflash_listen:
         description: The address to listen on. By default the running server's, else 127.0.0.1.
         type: str
@@ -171,6 +180,9 @@ argument_specs:
         description: Each host downloads a hub id by itself, with its own token, and the controller does not.
         type: bool
         default: false
+      dflash_report_dir:
+        description: Where the controller keeps each run's report. By default ~/.local/state/dflash-deploy/reports.
+        type: str
       dflash_instance:
         description: The name of this server, where a host carries several.
         type: str

@@ -13,6 +13,7 @@
     tensors: "{{ __dflash_header.tensors | default(__dflash_drafter.header.tensors) }}"
     drafter: "{{ __dflash_drafter.model }}"
     target: "{{ __dflash_target.model }}"
+    python: "{{ __dflash_runtime.python | default(none) }}"
   register: __dflash_config
   # A plan goes on past a step's problem, in order to list the others too.
   when: __dflash_drafter.model is defined and __dflash_target.model is defined

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
@@ -21,6 +22,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.files import (
 )
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import sha256_of
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.logs import relevant_lines
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.paths import CALIBRATION, ROLES
 
 TARGET = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = [
@@ -64,11 +66,14 @@ def target_model() -> Path:
 
 
 def trained_drafter(
-    runtime_python: Path, target_folder: Path, report: Callable[[str], None] = lambda progress: None
+    runtime_python: Path,
+    target_folder: Path,
+    report: Callable[[str], None] = lambda progress: None,
+    config: Json | None = None,
 ) -> Path:
     """Return a bare weights file, with no config beside it, that has memorised the answers to PROMPTS."""
-    recipe = {"config": _drafter_config(target_folder), "prompts": PROMPTS, "max_tokens": MAX_TOKENS}
-    sources = [sha256_of(source) for source in sorted(_TRAINER.glob("*.py"))]
+    recipe = {"config": config or drafter_config(target_folder), "prompts": PROMPTS, "max_tokens": MAX_TOKENS}
+    sources = [sha256_of(source) for source in (*sorted(_TRAINER.glob("*.py")), CALIBRATION / "drafter.py")]
     folder = cache_folder() / "drafters"
     weights = folder / f"tiny-drafter-{short_digest([_TARGET_REVISION, recipe, sources])}.safetensors"
     with waiting_turn(folder / ".lock"):
@@ -81,7 +86,7 @@ def trained_drafter(
     return weights
 
 
-def _drafter_config(target_folder: Path) -> Json:
+def drafter_config(target_folder: Path) -> Json:
     """Return what the trainer builds. It is never saved: working it out again is the deploy's job."""
     target = json.loads((target_folder / "config.json").read_text())
     return {
@@ -96,14 +101,23 @@ def _drafter_config(target_folder: Path) -> Json:
     }
 
 
+@contextlib.contextmanager
+def _collection_alone() -> Iterator[str]:
+    """Yield a folder to import it from. Its own may hold other packages, which would hide those of vLLM."""
+    with tempfile.TemporaryDirectory() as library:
+        Path(library, "ansible_collections").symlink_to(ROLES.parents[2])
+        yield library
+
+
 def _train(python: Path, arguments: list[str], report: Callable[[str], None]) -> None:
     with (
         tempfile.TemporaryFile("w+", errors="replace") as errors,
+        _collection_alone() as library,
         subprocess.Popen(
             [python, "-m", _TRAINER.name, *arguments],
             cwd=_TRAINER.parent,
             # Threads that spin while they wait make training many times slower on a busy machine.
-            env={**os.environ, "HF_HUB_OFFLINE": "1", "OMP_WAIT_POLICY": "PASSIVE"},
+            env={**os.environ, "HF_HUB_OFFLINE": "1", "OMP_WAIT_POLICY": "PASSIVE", "PYTHONPATH": library},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=errors,

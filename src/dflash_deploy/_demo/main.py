@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import argparse
 import shutil
 import time
 from pathlib import Path
@@ -37,7 +38,7 @@ _UNSEEN_PROMPT = "What does a compiler do?"
 _UNSEEN_TOKENS = 16
 
 
-def run_demo() -> None:
+def run(arguments: argparse.Namespace) -> None:
     cache = assets.cache_folder()
     runtime = ManagedRuntime.pinned(Layout.at(str(cache / "root")), "cpu")
     runtime.check_host()
@@ -86,7 +87,7 @@ class _Demo:
             self._show_completion(endpoint)
             service_for(self.instance, self._current()).stop()
         self._narrator.say(f"\nDeployed and rolled back in {time.monotonic() - began:.0f} s.", "bold green")
-        self._narrator.verbatim(f"Inventory and logs: {self._folder}")
+        self._narrator.verbatim(f"Inventory, logs and reports: {self._folder}")
         self._narrator.verbatim(f"Cached for the next run, and safe to delete: {self._folder.parent}")
 
     def _forget_last_run(self) -> None:

@@ -2,28 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import sys
-import sysconfig
-import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TextIO
 
-import ansible_runner
 import yaml
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
 
+from .._runner import TUNING, Playbook
 from .narration import Report
 
-_ANSIBLE_SETTINGS = {
-    "ANSIBLE_CALLBACK_RESULT_FORMAT": "yaml",
-    "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false",
-    "ANSIBLE_NOCOLOR": "true",
-    "ANSIBLE_PIPELINING": "true",
-}
 _LINES_SHOWN = 15
 
 
@@ -35,29 +26,17 @@ def write_inventory(path: Path, settings: Json) -> None:
         # The default goes by the password file, where a container's user often has no home.
         "ansible_remote_tmp": str(path.with_name("tmp")),
     }
-    group = {"hosts": {"localhost": connection}, "vars": settings}
+    group = {"hosts": {"localhost": connection}, "vars": {**settings, "dflash_report_dir": str(path.parent)}}
     path.write_text(yaml.safe_dump({"gpu_hosts": group}, sort_keys=False))
 
 
 def run_playbook(name: str, inventory: Path, on_start: Report, on_done: Report) -> Json:
     """Return the closing summary's rows, by host. The whole output is kept beside the inventory."""
     log_path = inventory.with_name(f"{name}.log")
-    # Our own environment need not be active, and its ansible-playbook is the one that finds the collection.
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
-    # ansible-runner saves the whole environment among its artifacts, so they are private and not kept.
-    with log_path.open("w", buffering=1) as log, tempfile.TemporaryDirectory(dir=inventory.parent) as private:
+    with log_path.open("w", buffering=1) as log:
         events = _Events(log, on_start, on_done)
-        runner = ansible_runner.run(
-            private_data_dir=private,
-            playbook=f"dflash.deploy.{name}",
-            inventory=str(inventory),
-            envvars={**_ANSIBLE_SETTINGS, "PATH": path},
-            event_handler=events.handle,
-            # Given none, ansible-runner would take over SIGINT and SIGTERM for good.
-            cancel_callback=lambda: False,
-            quiet=True,
-        )
-    if runner.rc != 0 or not events.summary:
+        status = Playbook(name, [f"--inventory={inventory}"], env=TUNING).run(events.handle)
+    if status != 0 or not events.summary:
         cause = events.first_failure or "\n".join(log_path.read_text().strip().splitlines()[-_LINES_SHOWN:])
         raise DeployError(f"{name}.yml failed. {cause}\nIts whole output is in {log_path}")
     return events.summary

@@ -1,1 +1,1 @@
-"""Trains the demo's drafter. It runs in vLLM's environment, so it imports nothing else of ours."""
+"""Trains the demo's drafter. It runs in vLLM's environment, and takes from the collection only the forward pass."""

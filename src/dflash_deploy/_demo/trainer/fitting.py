@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .drafter import Config, Drafter
+from ansible_collections.dflash.deploy.plugins.plugin_utils._calibration.drafter import Drafter, Settings
+from ansible_collections.dflash.deploy.plugins.plugin_utils._calibration.job import Json
+
 from .examples import Example
 
 _STEPS = 110
@@ -19,7 +21,7 @@ _STEPS_BETWEEN_RIVAL_SEARCHES = 20
 _FIRST_OUTPUT_GAIN = 0.4
 
 
-def _initialised(config: Config, examples: Sequence[Example]) -> Drafter:
+def _initialised(config: Json, examples: Sequence[Example]) -> Drafter:
     drafter = Drafter(config)
     # A random projection already tells these few tokens apart, once the target's handful of huge
     # features no longer drown the rest. Leaving it frozen spares the largest product of each step.
@@ -32,20 +34,20 @@ def _initialised(config: Config, examples: Sequence[Example]) -> Drafter:
 
 
 def _draft_random_blocks(
-    drafter: Drafter, embeddings: Tensor, examples: Sequence[Example], contexts: Sequence[Tensor]
+    drafter: Drafter, settings: Settings, embeddings: Tensor, examples: Sequence[Example], contexts: Sequence[Tensor]
 ) -> tuple[Tensor, Tensor]:
     """Return the final state of each drafted slot, and the token that it should predict."""
     states, labels = [], []
     for example, context in zip(examples, contexts, strict=True):
-        possible = example.anchors(drafter.block_size)
+        possible = example.anchors(settings.block_size)
         anchors = possible[torch.randperm(len(possible))[:_ANCHORS_PER_EXAMPLE]]
-        states.append(drafter(embeddings, example.tokens, context, anchors))
-        labels.append(example.following(anchors, drafter.block_size))
+        states.append(drafter(settings, embeddings.__getitem__, example.tokens, context, anchors))
+        labels.append(example.following(anchors, settings.block_size))
     return torch.cat(states).flatten(0, 1), torch.cat(labels).flatten()
 
 
 def fit(
-    config: Config,
+    config: Json,
     examples: Sequence[Example],
     embeddings: Tensor,
     head: Tensor,
@@ -62,7 +64,7 @@ def fit(
     # and any rival that was ever caught winning over the whole vocabulary.
     scored = torch.cat([example.tokens for example in examples]).unique()
     for step in range(1, _STEPS + 1):
-        states, labels = _draft_random_blocks(drafter, embeddings, examples, contexts)
+        states, labels = _draft_random_blocks(drafter, Settings.of(config), embeddings, examples, contexts)
         if step % _STEPS_BETWEEN_RIVAL_SEARCHES == 0:
             scored = torch.cat([scored, (states.detach() @ head.T).argmax(-1)]).unique()
         loss = functional.cross_entropy(states @ head[scored].T, torch.searchsorted(scored, labels))

@@ -1,0 +1,37 @@
+"""A first look at a host, before anything is known of what the operator wants."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+
+from .._core.errors import DeployError
+from .._core.files import Json
+from .._core.secrets import redact
+from .._engines.recognise import ENGINE_NAMES
+from .._host.gpus import read_gpus
+from .running import RunningServer, running_servers
+
+
+def overview() -> Json:
+    try:
+        gpus, no_gpus = [{"name": gpu.name, "total_mib": gpu.total_mib} for gpu in read_gpus()], None
+    except DeployError as error:
+        gpus, no_gpus = [], str(error).partition(". ")[0] + "."
+    servers, needs_root = [], False
+    for server in running_servers():
+        # It may have exited meanwhile.
+        with contextlib.suppress(OSError):
+            is_others = server.process.account().uid != os.geteuid() or "/system.slice/" in server.process.cgroup()
+            servers.append(_described(server))
+            needs_root |= is_others and os.geteuid() != 0
+    return {"servers": servers, "gpus": gpus, "no_gpus": no_gpus, "needs_root": needs_root}
+
+
+def _described(server: RunningServer) -> Json:
+    return {
+        "engine": ENGINE_NAMES[server.command.engine],
+        "port": server.port,
+        "user": server.process.account().name,
+        "model": None if server.problem else redact(str(server.translation.options.get("model"))),
+    }

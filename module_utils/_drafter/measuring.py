@@ -1,0 +1,127 @@
+"""Running plugin_utils/_calibration with an interpreter that has PyTorch, and reading its result as evidence."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._core.errors import DeployError
+from .._core.files import Json, make_folder, waiting_turn
+from .._engines.client import Endpoint, RequestError
+from .._engines.logs import relevant_lines
+from .._host.spare import spare_bytes, spare_gpu_bytes
+
+MOST_PROMPTS = 64
+MOST_TOKENS = 4096
+# The largest block that is tried may be drafted from an answer's last token.
+_LOOKAHEAD = 32
+_MARK = '{"calibration"'
+
+# What is being done, how many of its parts are done, and how many there are.
+Progress = Callable[[str, int, int], None]
+
+
+@dataclass(frozen=True)
+class Question:
+    """All that decides the result, besides the two models."""
+
+    config: Json
+    uncertain: list[str]
+    prompts: list[str]
+    max_tokens: int
+    seconds: float
+
+    def __post_init__(self) -> None:
+        if len(self.prompts) > MOST_PROMPTS or self.max_tokens > MOST_TOKENS:
+            raise DeployError(
+                f"Calibration takes at most {MOST_PROMPTS} prompts and {MOST_TOKENS} tokens of each answer. "
+                "A handful of prompts and 128 tokens are enough."
+            )
+        if self.config.get("quantization_config") or self.config["dflash_config"].get("attention_sink_bias"):
+            raise DeployError("A drafter that is quantised or has attention sinks cannot be calibrated.")
+
+
+@dataclass(frozen=True)
+class Workshop:
+    python: str
+    # The folder that holds the package _calibration.
+    library: Path
+    cache: Path
+    server: Endpoint | None
+    progress: Progress
+
+    def measure(self, question: Question, drafter_files: Mapping[str, str], target: str) -> Json:
+        make_folder(self.cache)
+        # Two at once would each count on the same spare memory.
+        with waiting_turn(self.cache / "lock"):
+            deadline, length = time.monotonic() + question.seconds, question.max_tokens + _LOOKAHEAD
+            job = {
+                **vars(question),
+                "target": target,
+                "drafter_files": drafter_files,
+                "answer_tokens": length,
+                "replies": self._replies(self.server, question.prompts, length) if self.server else None,
+                "seconds": deadline - time.monotonic(),
+                "cache": str(self.cache),
+                "spare_bytes": spare_bytes(),
+                "spare_gpu_bytes": spare_gpu_bytes(),
+            }
+            return self._run(job)
+
+    def _replies(self, server: Endpoint, prompts: Sequence[str], length: int) -> list[Json]:
+        """One at a time, so that the server's clients hardly notice."""
+        replies = []
+        try:
+            server = server.attuned()
+            for prompt in prompts:
+                self.progress("Asking the server", len(replies), len(prompts))
+                replies.append(server.answer(prompt, length, return_token_ids=True))
+        except RequestError as error:
+            raise DeployError(f"The server on {server} did not answer calibration's prompts. {error}") from error
+        return replies
+
+    def _run(self, job: Json) -> Json:
+        env = {
+            **os.environ,
+            "PYTHONPATH": str(self.library),
+            "HF_HUB_OFFLINE": "1",
+            # Threads that spin while they wait would take the processor from a live server.
+            "OMP_WAIT_POLICY": "PASSIVE",
+        }
+        news: Json = {}
+        with tempfile.TemporaryFile("w+") as question, tempfile.TemporaryFile("w+", errors="replace") as errors:
+            json.dump(job, question)
+            question.seek(0)
+            command = [self.python, "-m", "_calibration"]
+            with subprocess.Popen(
+                command, env=env, cwd="/", stdin=question, stdout=subprocess.PIPE, stderr=errors, text=True
+            ) as worker:
+                try:
+                    for line in (each for each in worker.stdout or () if each.startswith(_MARK)):
+                        if "step" in (news := json.loads(line)["calibration"]):
+                            self.progress(news["step"], news["done"], news["total"])
+                    status = worker.wait()
+                finally:
+                    worker.kill()
+            errors.seek(0)
+            return self._result(news, status, errors.read())
+
+    def _result(self, news: Json, status: int, errors: str) -> Json:
+        if "result" in news:
+            return dict(news["result"])
+        if "lacking" in news:
+            raise LacksLibrary(
+                f"Calibration needs PyTorch and transformers, and {self.python} has no {news['lacking']}."
+            )
+        said = "".join(f"\n  {line}" for line in relevant_lines(errors)) or " It may have run out of memory."
+        raise DeployError(news.get("refusal") or f"Calibration ended with status {status}.{said}")
+
+
+class LacksLibrary(DeployError):
+    pass

@@ -1,0 +1,42 @@
+"""Calibrating on a host, beside the server that is running there."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Mapping
+
+from .._core.errors import DeployError
+from .._core.files import Json, make_folder, waiting_turn, write_atomically
+from .._core.secrets import redact
+from .._core.settings import Settings
+from .._releases.instance import Instance
+from .._releases.survey import survey
+from .._weights.locate import target_in_place
+from .measuring import Question, Workshop
+
+
+def measure_here(settings: Settings, question: Question, models: Json, python: str, sources: Mapping[str, str]) -> Json:
+    instance = Instance.of(settings)
+    layout, files, target = instance.layout, models["drafter"]["files"], models["target"]["path"]
+    old = survey(instance, settings).old
+    served = target_in_place({"target": None}, old, layout.memo(read_only=True))
+    server = old.endpoint if old and served and served["path"] == target and old.endpoint.healthy() else None
+
+    def measure() -> Json:
+        make_folder(instance.folder)
+        instance.bulletin.clear()
+        # Two instances at once would each count on the same spare memory.
+        with waiting_turn(layout.memo().folder / "calibration.lock"):
+            try:
+                for name, text in sources.items():
+                    write_atomically(layout.calibration / "_calibration" / name, text.encode())
+                workshop = Workshop(python, layout.calibration, layout.calibration, server, instance.bulletin.post)
+                return workshop.measure(question, files, target)
+            except DeployError as error:
+                raise DeployError(redact(str(error), old.secrets() if old else ())) from None
+            finally:
+                # The hidden states take gigabytes, and the result is what is kept.
+                shutil.rmtree(layout.calibration, ignore_errors=True)
+
+    asked = ["calibration", models["drafter"]["checksums"], target, vars(question)]
+    return layout.memo().recall(asked, measure, keep=lambda result: result["fits"])

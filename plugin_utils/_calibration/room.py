@@ -1,0 +1,58 @@
+"""Choosing where to work, from the memory that a live server can spare."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+
+from .job import Job, Refusal
+from .recording import TOKENS_AT_ONCE
+from .target import Target
+
+# PyTorch itself, and the pieces of a vocabulary's table.
+_OVERHEAD = 1 << 30
+# How many copies of a batch's hidden states a layer holds at once, with its feed-forward part.
+_ACTIVATIONS = 24
+
+
+@dataclass(frozen=True)
+class Room:
+    device: str
+    holds_whole_target: bool
+
+
+def choose_room(job: Job, target: Target, drafter_values: int, lengths: Sequence[int]) -> Room:
+    """Call before anything touches CUDA: even an idle context takes memory."""
+    width, layers, padded = 4 * target.config.hidden_size, target.layer_bytes(), len(lengths) * max(lengths)
+    running = _ACTIVATIONS * width * min(padded, max(TOKENS_AT_ONCE, *lengths))
+    if job.replies is None:
+        # All the prompts at once, and a key and a value for every token in every layer.
+        running = _ACTIVATIONS * width * padded + _cached_bytes(target) * padded
+    taps = len(job.config["dflash_config"]["target_layer_ids"])
+    searching = 4 * drafter_values + (2 * taps + 1) * width * sum(lengths)
+    # A layer is held twice for a moment, as stored and in float32.
+    least = _OVERHEAD + max(2 * max(layers) + running, searching)
+    whole = max(least, _OVERHEAD + sum(layers) + running)
+
+    gpu = max(job.spare_gpu_bytes, key=job.spare_gpu_bytes.__getitem__, default=None)
+    if gpu and job.spare_gpu_bytes[gpu] >= least and job.spare_bytes >= 2 * _OVERHEAD:
+        os.environ["CUDA_VISIBLE_DEVICES"] = gpu
+        if torch.cuda.is_available():
+            return Room("cuda", job.replies is None and whole <= job.spare_gpu_bytes[gpu])
+    if least > job.spare_bytes:
+        raise Refusal(
+            f"Calibration needs {least / 2**30:.1f} GiB of memory, and this machine can spare "
+            f"{job.spare_bytes / 2**30:.1f}. Use fewer or shorter prompts, or run `dflash-deploy calibrate` elsewhere."
+        )
+    # With a server's answers each layer is used once, and holding it gains nothing.
+    return Room("cpu", job.replies is None and whole <= job.spare_bytes)
+
+
+def _cached_bytes(target: Target) -> int:
+    config = target.config
+    size = getattr(config, "head_dim", None) or config.hidden_size // config.num_attention_heads
+    heads = getattr(config, "num_key_value_heads", None) or config.num_attention_heads
+    return int(2 * 4 * len(target.layers) * heads * size)

@@ -1,0 +1,177 @@
+"""What each subcommand takes, and its help."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+DEFAULT_INVENTORY = "hosts.yml"
+
+# For each subcommand: its module, what it does, and examples.
+_COMMANDS = {
+    "demo": ("._demo.main", "deploy and roll back on this machine's CPU", ["demo"]),
+    "init": (
+        "._hosts.init",
+        "survey hosts, and write an inventory",
+        ["init me@gpu1.example.com --drafter d.safetensors"],
+    ),
+    "plan": ("._hosts.commands", "show what a deploy would do, and change nothing", ["plan", "plan -i fleet/ -l gpu1"]),
+    "deploy": (
+        "._hosts.commands",
+        "move hosts to vLLM with DFlash, and verify them",
+        ["deploy me@gpu1.example.com --drafter d.safetensors", "deploy --tags stage", "deploy -e dflash_serial=2"],
+    ),
+    "rollback": ("._hosts.commands", "put the previous server back", ["rollback", "rollback --to 3f2a9c81d07e"]),
+    "status": ("._hosts.commands", "show what serves, and whether it has drifted", ["status", "status --json"]),
+    "verify": ("._hosts.commands", "as status, and send the gate's probes too", ["verify -l gpu1.example.com"]),
+    "logs": ("._hosts.commands", "show the end of the server's log", ["logs --lines 200"]),
+    "history": ("._hosts.commands", "list releases, and past deploys and rollbacks", ["history"]),
+    "remove": ("._hosts.commands", "restore the original server, and delete all of ours", ["remove --check", "remove"]),
+    "config": ("._config", "rebuild a drafter's config.json", ["config d.safetensors --target Qwen3.6-27B/"]),
+    "calibrate": (
+        "._calibrate",
+        "as config, but measure the guesses",
+        ["calibrate d.safetensors --target Qwen3.6-27B/"],
+    ),
+    "check": ("._check", "say whether a drafter's weights are whole and sane", ["check d.safetensors"]),
+    "translate": (
+        "._translate",
+        "say an SGLang command in vLLM's terms",
+        ["translate -- sglang serve Qwen/Qwen3.6-27B --tp 2"],
+    ),
+}
+_WAY_THROUGH = ["init me@gpu1.example.com --drafter d.safetensors", "plan", "deploy", "status", "rollback"]
+
+# Options that ansible-playbook gets as they are: the flags, and the value's name if there is one.
+_PASSED_ON: list[tuple[list[str], str | None, str]] = [
+    (["-l", "--limit"], "PATTERN", "act on these hosts alone"),
+    (["-u", "--user"], "USER", "log in as this user"),
+    (["--private-key"], "FILE", "log in with this key"),
+    (["--ssh-common-args"], "WORDS", "more options for ssh"),
+    (["-c", "--connection"], "KIND", "such as local"),
+    (["-b", "--become"], None, "act as root"),
+    (["--become-user"], "USER", "act as this user instead"),
+    (["--become-method"], "METHOD", "in place of sudo"),
+    (["--become-password-file"], "FILE", "read sudo's password from a file"),
+    (["-K", "--ask-become-pass"], None, "ask for sudo's password"),
+    (["-k", "--ask-pass"], None, "ask for ssh's password"),
+    (["-J", "--ask-vault-pass"], None, "ask for the vault's password"),
+    (["--vault-password-file"], "FILE", "read it from a file"),
+    (["--vault-id"], "ID", "use this vault identity"),
+    (["-f", "--forks"], "N", "work on this many hosts at once"),
+]
+
+
+class _PassOn(argparse.Action):
+    def __call__(self, parser: object, namespace: argparse.Namespace, value: Any, flag: str | None = None) -> None:
+        long = self.option_strings[-1]
+        namespace.passed_on = [*namespace.passed_on, long if self.nargs == 0 else f"{long}={value}"]
+
+
+def _path(text: str) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(text)))
+
+
+def _positive(text: str) -> int:
+    if not (text.isascii() and text.isdigit() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text} is not a positive whole number")
+    return int(text)
+
+
+def _examples(lines: list[str]) -> str:
+    return "examples:" + "".join(f"\n  dflash-deploy {line}" for line in lines)
+
+
+def parse() -> argparse.Namespace:
+    layout = functools.partial(argparse.RawDescriptionHelpFormatter, max_help_position=30)
+    parser = argparse.ArgumentParser(
+        prog="dflash-deploy",
+        description="Move GPU hosts from SGLang to vLLM with DFlash speculative decoding, and back.",
+        epilog=_examples(_WAY_THROUGH),
+        formatter_class=layout,
+    )
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND", title="commands")
+    commands = {}
+    for name, (module, purpose, examples) in _COMMANDS.items():
+        sentence = f"{purpose[0].upper()}{purpose[1:]}."
+        commands[name] = subparsers.add_parser(
+            name, help=purpose, description=sentence, epilog=_examples(examples), formatter_class=layout
+        )
+        commands[name].set_defaults(module=module)
+        if module.startswith("._hosts"):
+            _add_host_options(commands[name], name)
+    _add_file_options(commands)
+    return parser.parse_args()
+
+
+def _add_host_options(command: argparse.ArgumentParser, name: str) -> None:
+    command.usage = f"%(prog)s [options] {'HOST ...' if name == 'init' else '[HOST ...]'}"
+    command.set_defaults(passed_on=[], inventory=[])
+    add = command.add_argument
+    add("hosts", nargs="+" if name == "init" else "*", metavar="HOST", help="[USER@]NAME[:PORT], as ssh knows it")
+    if name == "init":
+        add(
+            "-o",
+            "--output",
+            type=_path,
+            default=DEFAULT_INVENTORY,
+            metavar="FILE",
+            help=f"in place of {DEFAULT_INVENTORY}",
+        )
+    else:
+        add("-i", "--inventory", action="append", metavar="PATH", help=f"by default {DEFAULT_INVENTORY}, if it is here")
+    # An option whose name in the namespace begins with dflash_ is that setting.
+    if name in ("init", "plan", "deploy"):
+        add("--drafter", dest="dflash_drafter", metavar="SOURCE", help="a file, a folder or a hub id")
+        add("--target", dest="dflash_target", metavar="SOURCE", help="by default, the running server's model")
+    if name in ("plan", "deploy"):
+        add("--calibrate", dest="dflash_calibrate", action="store_const", const=True, help="measure the guesses")
+    if name == "deploy":
+        add(
+            "-t",
+            "--tags",
+            action=_PassOn,
+            choices=["weights", "stage"],
+            metavar="STEP",
+            help="stop after weights or stage",
+        )
+    if name == "rollback":
+        add("--to", dest="dflash_rollback_to", metavar="ID", help="an earlier release than the previous one")
+    if name == "logs":
+        add("-n", "--lines", dest="dflash_log_lines", type=_positive, metavar="N", help="how many lines")
+    if name in ("deploy", "rollback", "remove"):
+        add("-C", "--check", action=_PassOn, nargs=0, help="only say what would change")
+    add("--json", action="store_true", help="print the result as JSON")
+    add("-v", "--verbose", action="count", default=0, help="show Ansible's own output")
+
+    add = command.add_argument_group("as for ansible-playbook").add_argument
+    add("-e", "--extra-vars", action="append", default=[], metavar="VARS", help="KEY=VALUE, YAML, JSON or @FILE")
+    for flags, value, purpose in _PASSED_ON:
+        add(*flags, action=_PassOn, nargs=None if value else 0, metavar=value, help=purpose)
+
+
+def _add_file_options(commands: dict[str, argparse.ArgumentParser]) -> None:
+    for name in ("config", "check", "calibrate"):
+        commands[name].add_argument("drafter", type=_path, metavar="DRAFTER", help="a weights file, or a folder")
+    for add in (commands[name].add_argument for name in ("config", "calibrate")):
+        add("--target", type=_path, required=True, metavar="DIR", help="the target model's folder")
+        add("--repo", metavar="ID", help="the hub id that the weights came from")
+        add("--set", action="append", default=[], metavar="KEY=JSON", help="override a field")
+        add("--sibling", metavar="CONFIG", help="a similar drafter's config or hub id, to guess from")
+        add("--no-known", action="store_true", help="do without the table of known checkpoints")
+        add("--json", action="store_true", help="print the config, the guesses and each field's source")
+
+    add = commands["calibrate"].add_argument
+    add("--prompts", type=_path, metavar="FILE", help="a JSON list of prompts, in place of ours")
+    add("--max-tokens", type=_positive, default=128, metavar="N", help="each answer's length (128)")
+    add("--server", metavar="URL", help="ask this server for the answers, with the key in DFLASH_API_KEY")
+    add("--time-budget", type=_positive, default=3600, metavar="SECONDS", help="when to settle for the best (3600)")
+    add("--python", type=_path, default=sys.executable, help="an interpreter that has PyTorch and transformers")
+
+    add = commands["translate"].add_argument
+    add("--json", action="store_true", help="print the options and the dropped flags as JSON")
+    add("words", nargs="+", metavar="SGLANG_COMMAND", help="put -- before it")

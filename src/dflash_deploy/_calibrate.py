@@ -1,0 +1,123 @@
+"""`dflash-deploy calibrate`: as `config`, with the guesses measured."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import json
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import rich.progress
+from rich.console import Console
+
+from ansible_collections.dflash.deploy.plugins.module_utils._adoption.running import running_servers
+from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.measured import in_words
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.measuring import (
+    LacksLibrary,
+    Progress,
+    Question,
+    Workshop,
+)
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Rebuilt
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint, RequestError
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.vllm import endpoint_of
+from ansible_collections.dflash.deploy.plugins.module_utils._weights.hub_cache import repo_of
+from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Drafter, Target
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import paths
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.settings import argument_spec
+
+from ._config import rebuilt_from, show
+
+_MOST_BYTES = 10_000_000
+
+
+def run(arguments: argparse.Namespace) -> None:
+    prompts = _prompts_in(arguments.prompts) if arguments.prompts else argument_spec()["probe_prompts"]["default"]
+
+    def measure(rebuilt: Rebuilt) -> Json:
+        question = Question(rebuilt.config, rebuilt.uncertain, prompts, arguments.max_tokens, arguments.time_budget)
+        target, files = Target.at(arguments.target), Drafter.at(arguments.drafter).files()
+        target.weights_mib()
+        server = _named_server(arguments.server) if arguments.server else _local_server(target.path)
+        if server:
+            print(f"The answers come from the server on {server}.", file=sys.stderr)
+        with _progress() as progress:
+            workshop = Workshop(
+                str(arguments.python), paths.CALIBRATION.parent, paths.cache() / "calibration", server, progress
+            )
+            return workshop.measure(question, {name: str(path) for name, path in files.items()}, str(target.path))
+
+    try:
+        rebuilt = rebuilt_from(arguments, measure)
+    except LacksLibrary as error:
+        raise DeployError(
+            f"{error} Run `make setup-all`, install the extra [calibrate], or name a vLLM's interpreter with --python."
+        ) from None
+    result = rebuilt.calibration
+    assert result is not None
+    show(rebuilt, arguments.json, acceptance_length=result["acceptance_length"], calibration=result)
+    if not arguments.json:
+        print("", *in_words(result), sep="\n", file=sys.stderr)
+
+
+def _prompts_in(path: Path) -> list[str]:
+    with path.open("rb") as file:
+        content = file.read(_MOST_BYTES + 1)
+    if len(content) > _MOST_BYTES:
+        raise DeployError(f"{path} is above the limit of {_MOST_BYTES:,} bytes. A handful of prompts is enough.")
+    try:
+        prompts = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise DeployError(f'{path} is not valid JSON ({error}). Write it like ["First prompt", "Second"].') from None
+    if not (isinstance(prompts, list) and prompts and all(isinstance(each, str) and each.strip() for each in prompts)):
+        raise DeployError(f'{path} must be a JSON list of prompts, none empty, like ["First prompt", "Second"].')
+    # A repeat would put the same text on both sides of the confirmation.
+    return list(dict.fromkeys(prompts))
+
+
+def _named_server(url: str) -> Endpoint:
+    try:
+        parts = urlsplit(url if "//" in url else f"http://{url}")
+        if parts.scheme != "http" or not parts.hostname:
+            raise ValueError
+        server = Endpoint(parts.hostname, parts.port or 80, "", os.environ.get("DFLASH_API_KEY"))
+        return replace(server, model=server.document("/v1/models")["data"][0]["id"])
+    except ValueError:
+        raise DeployError("--server must be like http://HOST:PORT. Reach any other through an ssh tunnel.") from None
+    except (RequestError, LookupError, TypeError) as error:
+        raise DeployError(f"--server lists no model: {error} If it needs a key, set DFLASH_API_KEY.") from None
+
+
+def _local_server(target: Path) -> Endpoint | None:
+    """Return a server of this machine that runs the very same model."""
+    for server in running_servers():
+        with contextlib.suppress(DeployError, OSError):
+            options = server.translation.options
+            model = str(options.get("model"))
+            if model == repo_of(target) or (os.path.isabs(model) and target.samefile(model)):
+                endpoint = endpoint_of({"api-key": server.process.environment().get("VLLM_API_KEY"), **options})
+                return endpoint.attuned()
+    return None
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Progress]:
+    """A bar on a terminal, and else a line for each step."""
+    console = Console(stderr=True)
+    columns = (rich.progress.TimeElapsedColumn(), rich.progress.BarColumn(20), "{task.description}")
+    with rich.progress.Progress(*columns, console=console, transient=True, disable=not console.is_interactive) as bar:
+        task = bar.add_task("")
+
+        def report(step: str, done: int, total: int) -> None:
+            if not console.is_interactive and step != bar.tasks[0].description:
+                print(step, file=sys.stderr)
+            bar.update(task, description=step, completed=done, total=total)
+
+        yield report

@@ -1,0 +1,118 @@
+"""Turning a subcommand's arguments into a playbook's."""
+
+from __future__ import annotations
+
+import argparse
+import getpass
+import json
+import os
+import re
+import sys
+
+import yaml
+from ansible.config.manager import find_ini_config_file
+from ansible.errors import AnsibleError
+from ansible.parsing.splitter import parse_kv
+
+from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
+
+from .._arguments import DEFAULT_INVENTORY
+from .._runner import Playbook
+
+_HOST = re.compile(r"((?P<user>\w[\w.@\\$-]*)@)?(?P<name>\w[\w.-]*|\[[0-9a-fA-F:]+\])(:(?P<port>\d{1,5}))?")
+# What ansible-playbook asks, given each flag.
+_QUESTIONS = {
+    "--ask-pass": "SSH password",
+    "--ask-become-pass": "BECOME password",
+    "--ask-vault-pass": "Vault password",
+}
+
+
+class Literal(str):
+    """Text in which Ansible is to see no template."""
+
+
+class Dumper(yaml.SafeDumper):
+    pass
+
+
+Dumper.add_representer(Literal, lambda dumper, text: dumper.represent_scalar("!unsafe", str(text)))
+
+
+def literally(value: object) -> object:
+    return Literal(value) if isinstance(value, str) and "{" in value else value
+
+
+def hosts_named(words: list[str]) -> dict[str, Json]:
+    hosts: dict[str, Json] = {}
+    for word in words:
+        if not (host := _HOST.fullmatch(word)):
+            raise DeployError(f"{word} is not a host. Write it like me@gpu1.example.com, or name an inventory with -i.")
+        if os.path.isfile(word) and word.endswith((".yml", ".yaml", ".ini", ".json", ".safetensors")):
+            raise DeployError(f"{word} is a file, not a host. Put -i or --drafter before it.")
+        if (name := host["name"].strip("[]")) in hosts:
+            raise DeployError(f"{name} is named twice. Give each machine a name of its own, in ~/.ssh/config.")
+        given = {"ansible_user": host["user"], "ansible_port": host["port"] and int(host["port"])}
+        hosts[name] = {key: value for key, value in given.items() if value}
+    return hosts
+
+
+def settings_given(arguments: argparse.Namespace) -> Json:
+    return {name: value for name, value in vars(arguments).items() if name.startswith("dflash_") and value is not None}
+
+
+def playbook_for(name: str, arguments: argparse.Namespace, *options: str) -> Playbook:
+    if arguments.hosts and arguments.inventory:
+        raise DeployError("Name hosts or an inventory, not both. To choose among an inventory's hosts, use --limit.")
+    words = [*options, *arguments.passed_on, *["-v"] * (arguments.verbose - 1)]
+    words += [f"--inventory={each}" for each in _inventories(arguments)]
+    settings = {key: literally(value) for key, value in settings_given(arguments).items()}
+    return Playbook(
+        name,
+        words,
+        variables=[*map(_as_document, arguments.extra_vars), yaml.dump(settings, Dumper=Dumper)],
+        inventory=json.dumps({"gpu_hosts": {"hosts": hosts_named(arguments.hosts)}}) if arguments.hosts else None,
+        answers=_passwords(arguments.passed_on),
+    )
+
+
+def _inventories(arguments: argparse.Namespace) -> list[str]:
+    for path in arguments.inventory:
+        if "," not in path and not os.path.exists(os.path.expanduser(path)):
+            raise DeployError(f"The inventory {path} does not exist. `dflash-deploy init HOST` writes one.")
+    if arguments.hosts or arguments.inventory:
+        return list(arguments.inventory)
+    if os.path.exists(DEFAULT_INVENTORY):
+        return [DEFAULT_INVENTORY]
+    if not os.environ.get("ANSIBLE_INVENTORY") and not find_ini_config_file():
+        raise DeployError(
+            f"There is no {DEFAULT_INVENTORY} here. Name a host, or an inventory with -i, "
+            "or write one with `dflash-deploy init HOST`."
+        )
+    return []
+
+
+def _as_document(variables: str) -> str:
+    if variables[:1] in ("@", "{", "["):
+        return variables
+    try:
+        pairs = parse_kv(variables)
+    except AnsibleError:
+        pairs = {"_raw_params": variables}
+    # The text is not shown, since it may hold a key.
+    if "_raw_params" in pairs:
+        raise DeployError(
+            "An -e is not KEY=VALUE, JSON or @FILE. Put a value that has spaces in a second pair of quotes."
+        )
+    return json.dumps(pairs, ensure_ascii=False)
+
+
+def _passwords(words: list[str]) -> dict[str, str]:
+    questions = [question for flag, question in _QUESTIONS.items() if flag in words]
+    labels = (re.fullmatch(r"--vault-id=(?:(.+)@)?prompt", word) for word in words)
+    questions += [f"Vault password ({label[1] or 'default'})" for label in labels if label]
+    try:
+        return {rf"{re.escape(each)}(\[.*\])?: *$": getpass.getpass(f"{each}: ", sys.stderr) for each in questions}
+    except EOFError:
+        raise DeployError("There is no terminal to ask for a password on. Put it in a file, and name that.") from None

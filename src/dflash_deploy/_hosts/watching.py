@@ -1,0 +1,142 @@
+"""Following a run: Ansible's events, the plugins' own news, and Ctrl-C."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import signal
+import tempfile
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import IO
+
+from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
+from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import all_processes
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import news
+
+from .._runner import Playbook
+from .board import Board
+
+_SETTINGS = "dflash.deploy.settings"
+_SWITCHES = ("dflash.deploy.cutover", "dflash.deploy.rollback", "dflash.deploy.remove")
+_INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_NEXT_STEPS = {
+    "Host key verification failed": "Log in once with ssh, and check the host's key.",
+    "Permission denied (": "Check the user, and load the key into ssh-agent or name it with --private-key.",
+    "sudo password": "Give sudo's password with -K.",
+    "become password": "Give sudo's password with -K.",
+    "password is required": "Give sudo's password with -K.",
+    "ansible_become": "On the command line, that is --become.",
+    "dflash_drafter is not set": "On the command line, that is --drafter.",
+    "Failed to connect": "Check that ssh reaches it.",
+}
+
+
+@dataclass
+class Outcome:
+    status: int = 0
+    # The result of the playbook's closing task, if it got that far.
+    closing: Json | None = None
+    # By host: what a person would need to be told if the run ended now, the first failure, and what was said.
+    states: dict[str, str] = field(default_factory=dict)
+    failures: dict[str, str] = field(default_factory=dict)
+    messages: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+    switching: set[str] = field(default_factory=set)
+    # What Ansible printed outside any task, which explains a run that never reached one.
+    errors: list[str] = field(default_factory=list)
+    surveys: dict[str, Json] = field(default_factory=dict)
+    is_bad_input: bool = False
+    signals: list[int] = field(default_factory=list)
+
+
+class Watch:
+    def __init__(self, is_verbose: bool, is_quiet: bool, shows_messages: bool = True) -> None:
+        self._board, self._is_verbose = Board(is_quiet), is_verbose
+        self._shows_messages = shows_messages and not is_verbose
+        self._outcome = Outcome()
+        self._unread = b""
+
+    def run(self, playbook: Playbook) -> Outcome:
+        with tempfile.NamedTemporaryFile(prefix="dflash-", buffering=0) as file, self._board.live, self._patiently():
+            self._news: IO[bytes] = file
+            self._outcome.status = replace(playbook, env={news.VARIABLE: file.name}).run(self._note, self._idle)
+        return self._outcome
+
+    @contextlib.contextmanager
+    def _patiently(self) -> Iterator[None]:
+        """The playbook has a terminal of its own, so a signal is passed on to it. A second one kills it."""
+
+        def pass_on(number: int, frame: object) -> None:
+            self._outcome.signals.append(number)
+            for child in (each for each in all_processes() if each.parent == os.getpid()):
+                child.signal(signal.SIGINT)
+
+        heeded = [number for number in _INTERRUPTIONS if signal.getsignal(number) != signal.SIG_IGN]
+        earlier = {number: signal.signal(number, pass_on) for number in heeded}
+        try:
+            yield
+        finally:
+            for number, handler in earlier.items():
+                signal.signal(number, handler)
+
+    def _idle(self) -> bool:
+        self._read_news()
+        return len(self._outcome.signals) > 1
+
+    def _read_news(self) -> None:
+        *lines, self._unread = (self._unread + self._news.read()).split(b"\n")
+        for item in map(json.loads, lines):
+            if "text" not in item:
+                self._board.show(**item)
+                continue
+            self._outcome.messages[item["host"]].append(item["text"])
+            if self._shows_messages:
+                self._board.say(item["text"], item["color"])
+
+    def _note(self, event: Json) -> None:
+        kind, data, text = event["event"], event.get("event_data", {}), event.get("stdout", "").replace("\r\n", "\n")
+        if kind != "runner_on_start":
+            self._read_news()
+        if self._is_verbose and text.strip():
+            self._board.say(text)
+        elif text.strip().startswith("[WARNING]"):
+            self._board.say(text.strip(), "yellow")
+        elif kind in ("verbose", "error"):
+            self._outcome.errors.append(text)
+        if kind == "runner_on_start":
+            self._begin(data["host"], data["task_action"])
+        elif kind in ("runner_on_ok", "runner_on_skipped", "runner_on_failed", "runner_on_unreachable"):
+            self._board.rest(data["host"])
+            self._end(data["host"], data["task_action"], kind.removeprefix("runner_on_"), data.get("res") or {})
+
+    def _begin(self, host: str, action: str) -> None:
+        self._outcome.states.setdefault(host, "Its server was not touched.")
+        if action in _SWITCHES:
+            self._outcome.switching.add(host)
+
+    def _end(self, host: str, action: str, how: str, result: Json) -> None:
+        outcome = self._outcome
+        if how == "unreachable" and action in _SWITCHES:
+            outcome.states[host] = "Contact was lost. It finishes or undoes any switch by itself."
+        elif how in ("ok", "failed") and "serving" in result:
+            outcome.states[host] = f"{result['result'].capitalize()}; serving: {result['serving']}."
+        outcome.switching.discard(host)
+        if how == "ok" and "hosts" in result and "text" in result:
+            outcome.closing = result
+        elif how == "ok" and action == "dflash.deploy.server_info":
+            outcome.surveys[host] = {name: result[name] for name in ("servers", "gpus", "no_gpus", "needs_root")}
+        elif how == "ok" and action == "ansible.builtin.debug" and "msg" in result and self._shows_messages:
+            self._board.say(f"{host}: {result['msg']}")
+        elif how in ("failed", "unreachable") and outcome.closing is None:
+            outcome.is_bad_input |= action == _SETTINGS
+            outcome.failures.setdefault(host, _in_words(host, result))
+
+
+def _in_words(host: str, result: Json) -> str:
+    cause = str(result.get("msg") or "It failed.").removeprefix("Task failed: ").removeprefix(f"{host}: ").strip()
+    said = str(result.get("module_stderr") or "").strip().splitlines()[-3:]
+    text = "\n".join([f"{host}: {cause}", *said]).replace("\r", "")
+    advice = next((advice for sign, advice in _NEXT_STEPS.items() if sign in text.partition("From the log")[0]), None)
+    return f"{text}\n{advice}" if advice else text

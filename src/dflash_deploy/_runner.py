@@ -1,0 +1,91 @@
+"""Running one of the collection's playbooks on ansible-runner, with no secret left in its artifacts."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shlex
+import sysconfig
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import ansible_runner
+from ansible.config.manager import find_ini_config_file
+
+from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
+
+# What a checkout's ansible.cfg says, for a user who has no such file.
+TUNING = {
+    "ANSIBLE_PYTHON_INTERPRETER": "auto_silent",
+    "ANSIBLE_CALLBACK_RESULT_FORMAT": "yaml",
+    "ANSIBLE_DISPLAY_SKIPPED_HOSTS": "false",
+    "ANSIBLE_FORKS": "20",
+    "ANSIBLE_PIPELINING": "true",
+    "ANSIBLE_SSH_ARGS": "-o ControlMaster=auto -o ControlPersist=60s -o ServerAliveInterval=15",
+}
+_ALWAYS = {
+    # ansible-runner would turn it off.
+    "ANSIBLE_HOST_KEY_CHECKING": "true",
+    "ANSIBLE_NOCOLOR": "true",
+}
+# Nobody sees the terminal that the playbook gets, so a question there would wait for ever.
+_UNANSWERABLE = {r"continue connecting \(yes/no.*\? *$": "no", r"(passphrase|PIN) for .*: *$": ""}
+
+
+@dataclass(frozen=True)
+class Playbook:
+    name: str
+    options: Sequence[str] = ()
+    # YAML or JSON documents for -e and -i, which stay off the disk and the command line.
+    variables: Sequence[str] = ()
+    inventory: str | None = None
+    # Replies, by a pattern for the question.
+    answers: Mapping[str, str] = field(default_factory=dict)
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def run(self, on_event: Callable[[Json], None], on_idle: Callable[[], bool] = lambda: False) -> int:
+        """Return the exit status. `on_idle` is called a few times a second, and kills the run by returning True."""
+        with contextlib.ExitStack() as stack:
+            private = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dflash-")))
+            words = list(self.options)
+            if self.inventory:
+                (private / "hosts.yml").write_text(self.inventory)
+                words.append(f"--inventory={private}/hosts.yml")
+            for document in self.variables:
+                words.append(f"--extra-vars={document if document[:1] == '@' else _in_memory(document, stack)}")
+
+            # ansible-runner writes the whole environment to this file, whatever it is told.
+            (private / "artifacts/run").mkdir(parents=True)
+            (private / "artifacts/run/command").symlink_to(os.devnull)
+            (private / "env").mkdir()
+            (private / "env/settings").write_text("{pexpect_timeout: 0.2, suppress_output_file: true}")
+            runner = ansible_runner.run(
+                private_data_dir=str(private),
+                ident="run",
+                project_dir=os.getcwd(),
+                playbook=f"dflash.deploy.{self.name}",
+                cmdline=shlex.join(words),
+                envvars=self._environment(),
+                passwords={**_UNANSWERABLE, **self.answers},
+                suppress_env_files=True,
+                # An event is saved only if its handler returns True.
+                event_handler=on_event,
+                # Given none, ansible-runner would take over SIGINT and SIGTERM for good.
+                cancel_callback=on_idle,
+                quiet=True,
+            )
+        return int(runner.rc)
+
+    def _environment(self) -> dict[str, str]:
+        tuning = {} if find_ini_config_file() else {name: os.environ.get(name, each) for name, each in TUNING.items()}
+        # Our own environment need not be active, and its ansible-playbook is the one that finds the collection.
+        path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
+        return {**tuning, **_ALWAYS, "PATH": path, **self.env}
+
+
+def _in_memory(document: str, stack: contextlib.ExitStack) -> str:
+    file = stack.enter_context(open(os.memfd_create("variables"), "w", errors="surrogateescape"))  # noqa: SIM115
+    print(document, file=file, flush=True)
+    return f"@/proc/{os.getpid()}/fd/{file.fileno()}"
