@@ -76,7 +76,7 @@ class Workshop:
 
     def _replies(self, server: Endpoint, prompts: Sequence[str], length: int) -> list[Json]:
         """One at a time, so that the server's clients hardly notice."""
-        replies = []
+        replies: list[Json] = []
         try:
             server = server.attuned()
             for prompt in prompts:

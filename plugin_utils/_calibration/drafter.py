@@ -153,9 +153,9 @@ class Layer(nn.Module):
         self.attention_conv, self.mlp_conv = (Convolution(config) if convolves else _directly for _ in range(2))
 
     def forward(self, blocks: Tensor, context: Tensor, turns: Tensor, visible: Tensor) -> Tensor:
-        attend = functools.partial(self.self_attn, context=context, turns=turns, visible=visible)
+        attend = functools.partial(self.self_attn.forward, context=context, turns=turns, visible=visible)
         blocks = blocks + self.attention_conv(self.input_layernorm(blocks), attend)
-        return blocks + self.mlp_conv(self.post_attention_layernorm(blocks), self.mlp)
+        return blocks + self.mlp_conv(self.post_attention_layernorm(blocks), self.mlp.forward)
 
 
 class Drafter(nn.Module):
@@ -164,7 +164,7 @@ class Drafter(nn.Module):
     def __init__(self, config: Json) -> None:
         super().__init__()
         own, width = config["dflash_config"], config["hidden_size"]
-        self.fc = nn.Linear(len(own["target_layer_ids"]) * config.get("target_hidden_size", width), width, False)
+        self.fc = nn.Linear(len(own["target_layer_ids"]) * (config.get("target_hidden_size") or width), width, False)
         self.hidden_norm = _norm(config)
         self.layers = nn.ModuleList(Layer(config) for _ in range(config["num_hidden_layers"]))
         self.norm = _norm(config)

@@ -1,13 +1,14 @@
 """The whole job on real engines, over ssh, on a systemd host."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
 import pytest
 
 from dflash_deploy._demo import assets
-from tests.support import engines
+from tests.support import engines, training
 from tests.support.lab import Lab, why_unavailable
 from tests.support.lab_hosts import PORT, LabHost, lab_controller
 from tests.support.models import drafter_shapes, write_weights
@@ -90,6 +91,28 @@ def test_from_a_plain_vllm_and_random_weights_are_refused(serve, runtime, tmp_pa
     assert '"GET /health HTTP/1.1" 200' in log
     assert "(2, 9, 15, 21, 28)" in log
     assert host.sh("systemctl show --value --property=MainPID old") == str(host.pid())
+
+
+@pytest.mark.slow
+def test_calibration_gets_a_refused_drafter_through_the_gate(serve, runtime):
+    command = engines.vllm_command(runtime.command, assets.target_model(), PORT)
+    host, controller = serve(command, engines.VLLM_ENV, "vllm")
+    weights, truth = training.trained("several", runtime.python)
+    mask = {"dflash_config": {"mask_token_id": truth["dflash_config"]["mask_token_id"]}}
+    refused = controller.deploy(dflash_drafter=weights, dflash_drafter_config=mask)
+    print(refused.output[refused.output.index("[ERROR]") :].splitlines()[0])
+    refused.failed("its acceptance length is 1.", "rope_theta", "target_layer_ids", "`dflash-deploy calibrate`")
+
+    for name in ("several", "short-window"):
+        weights, truth = training.trained(name, runtime.python)
+        settings = {"dflash_drafter": weights, "dflash_drafter_config": {}, "dflash_calibrate": True}
+        run = controller.deploy(**settings).succeeded().says(f"rope_theta = {truth['rope_theta']}")
+        offline = float(re.search(r"Calibration found an acceptance length of ([\d.]+\d)", run.output)[1])
+        print(name, "offline:", offline, run.row("h1"))
+        assert offline == pytest.approx(float(run.row("h1")["acceptance"]), rel=0.1)
+    again = controller.deploy(**settings).succeeded()
+    assert (again.changed, "This takes minutes" in again.output) == (0, False)
+    assert host.sh("ls /opt/dflash").split().count("calibration") == 0
 
 
 @pytest.mark.sglang

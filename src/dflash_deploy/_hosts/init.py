@@ -36,7 +36,7 @@ _VARIABLES = {
 def run(arguments: argparse.Namespace) -> None:
     if os.path.lexists(arguments.output):
         raise DeployError(f"{arguments.output} exists already, and was left as it is. Name another with --output.")
-    shared = {name: _findable(name, source) for name, source in settings_given(arguments).items()}
+    shared: Json = {name: _findable(name, source) for name, source in settings_given(arguments).items()}
     for flag, _, value in (word.partition("=") for word in arguments.passed_on):
         shared.update({_VARIABLES[flag]: value or True} if flag in _VARIABLES else {})
 

@@ -1,0 +1,82 @@
+"""What is asked of a calibration, and what is made of its answer. A script stands in for PyTorch's part."""
+
+import json
+import sys
+
+import pytest
+
+from tests.support.cli import cli
+from tests.support.gpus import STANDINS
+from tests.support.local import LocalHost
+from tests.support.models import write_drafter, write_target
+
+
+@pytest.fixture
+def drafter(tmp_path):
+    return write_drafter(tmp_path / "downloads/drafter.safetensors")
+
+
+@pytest.fixture
+def calibrate(tmp_path, drafter):
+    target = write_target(tmp_path / "target", vocab_size=999)
+    python = tmp_path / "python"
+    python.write_text(f"#!/bin/sh\nexec {sys.executable} {STANDINS / 'calibration.py'} {tmp_path / 'job.json'}\n")
+    python.chmod(0o755)
+    return lambda *options: cli("calibrate", drafter, "--target", target, "--python", python, "--json", *options)
+
+
+def test_only_guesses_are_searched_and_only_decided_fields_stop_being_guesses(calibrate, tmp_path):
+    said = calibrate("--set", "block_size=8").json
+    job = json.loads((tmp_path / "job.json").read_text())
+    assert ("block_size" in job["uncertain"], "mask_token_id" in job["uncertain"], job["replies"]) == (
+        False,
+        True,
+        None,
+    )
+    assert (said["acceptance_length"], said["config"]["block_size"]) == (5.0, 8)
+    sources = {name.rpartition(".")[2]: (each["value"], each["source"]) for name, each in said["fields"].items()}
+    assert sources["target_layer_ids"] == ([0, 1, 2], "measured")
+    assert sources["mask_token_id"] == (7, "best fit")
+    assert sources["rope_theta"] == (1000000, "target's value")
+    assert {"mask_token_id", "rope_theta", "target_layer_ids"} - set(said["guessed"]) == {"target_layer_ids"}
+
+
+def test_a_server_of_the_same_model_gives_the_answers(calibrate, tmp_path):
+    host = LocalHost(tmp_path / "host")
+    try:
+        host.start_sglang("--api-key", "sk-private", model=tmp_path / "target")
+        said = calibrate("--max-tokens", "10")
+    finally:
+        host.stop_everything()
+    replies = json.loads((tmp_path / "job.json").read_text())["replies"]
+    assert [reply["usage"]["completion_tokens"] for reply in replies] == [42] * 6
+    assert (said.status, "sk-private" in said.out + said.err) == (0, False)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_prompts_as_editors_save_them(calibrate, tmp_path, encoding):
+    (tmp_path / "my prompts.json").write_text('[\r\n"Déjà vu?",\r\n"Two"]\r\n', encoding=encoding)
+    assert calibrate("--prompts", tmp_path / "my prompts.json").status == 0
+    assert json.loads((tmp_path / "job.json").read_text())["prompts"] == ["Déjà vu?", "Two"]
+
+
+@pytest.mark.parametrize(
+    ("text", "phrase"),
+    [
+        ("", "not valid JSON"),
+        ("[]", "JSON list of prompts"),
+        ('["a", 1]', "JSON list of prompts"),
+        ('{"prompts": ["a"]}', "JSON list of prompts"),
+        (json.dumps(list(map(str, range(65)))), "at most 64 prompts"),
+        ('["misfit"]', "not made for this target"),
+    ],
+    ids=["empty", "no prompt", "a number", "an object", "too many", "a misfit"],
+)
+def test_refusals(calibrate, tmp_path, text, phrase):
+    (tmp_path / "prompts.json").write_text(text)
+    calibrate("--prompts", tmp_path / "prompts.json").refused(phrase)
+
+
+def test_a_python_without_pytorch(calibrate, tmp_path):
+    (tmp_path / "python").write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
+    calibrate().refused("has no torch", "make setup-all")

@@ -1,0 +1,187 @@
+"""Streaming a target from disk gives the states that transformers itself does, for every kind of model."""
+
+import importlib
+import json
+
+import pytest
+
+pytestmark = pytest.mark.torch
+
+SMALL = {
+    "vocab_size": 64,
+    "hidden_size": 32,
+    "intermediate_size": 48,
+    "num_hidden_layers": 4,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 8,
+}
+HYBRID = {
+    **SMALL,
+    "layer_types": ["linear_attention"] * 3 + ["full_attention"],
+    **{f"linear_{kind}_head_dim": 8 for kind in ("key", "value")},
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 4,
+}
+EXPERTS = {"num_experts": 3, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
+VISION = {"depth": 1, "hidden_size": 16, "intermediate_size": 16, "num_heads": 2, "out_hidden_size": 32}
+MODELS = {
+    "plain, with a tied head": ("llama", "AutoModelForCausalLM", {**SMALL, "tie_word_embeddings": True}),
+    "hybrid and multimodal": (
+        "qwen3_5",
+        "AutoModelForImageTextToText",
+        {"text_config": HYBRID, "vision_config": VISION},
+    ),
+    "experts": ("qwen3_moe", "AutoModelForCausalLM", {**SMALL, **EXPERTS}),
+    "scaled embeddings and windows": ("gemma3_text", "AutoModelForCausalLM", {**SMALL, "sliding_window": 4}),
+}
+TOKENS = [[5, 9, 2, 7, 7, 30, 11, 4, 8], [3, 8, 21]]
+
+
+@pytest.fixture
+def ours():
+    package = "ansible_collections.dflash.deploy.plugins.plugin_utils._calibration"
+    return lambda name: importlib.import_module(f"{package}.{name}")
+
+
+def save_model(folder, kind):
+    import tokenizers
+    import torch
+    import transformers
+
+    model_type, builder, settings = MODELS[kind]
+    torch.manual_seed(0)
+    model = getattr(transformers, builder).from_config(transformers.AutoConfig.for_model(model_type, **settings))
+    for parameter in model.requires_grad_(False).parameters():
+        parameter.add_(0.2 * torch.randn_like(parameter))
+    model.eval().save_pretrained(folder)
+    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{number}": number for number in range(60)}, "w0"))
+    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
+    (folder / "generation_config.json").write_text("{}")
+    return model
+
+
+@pytest.mark.parametrize("kind", MODELS)
+def test_states_and_answers_are_those_of_transformers(ours, kind, tmp_path):
+    import torch
+
+    model, target, states = save_model(tmp_path, kind), ours("target").Target(tmp_path), {}
+    tokens = torch.tensor(TOKENS[:1])
+    with target.loaded("cpu", whole=False):
+        final = target.run(tokens, states.__setitem__)
+        assert all(each.is_meta for each in target.layers.parameters())
+        texts = ours("texts").generate(target, TOKENS, 5, ours("job").Clock(600))
+
+    expected = model(input_ids=tokens, output_hidden_states=True)
+    torch.testing.assert_close([states[layer] for layer in range(3)], list(expected.hidden_states[1:4]))
+    torch.testing.assert_close(final @ target.head().T, expected.logits)
+    for text in texts:
+        predicted = model(input_ids=torch.tensor([text.tokens])).logits[0].argmax(1).tolist()
+        assert text.tokens[text.answer_start :] == predicted[text.answer_start - 1 : -1]
+
+
+def test_fp8_is_read_by_its_block_scales_and_packed_integers_are_refused(ours, tmp_path):
+    import torch
+    from safetensors.torch import load_file, save_file
+
+    save_model(tmp_path, "plain, with a tied head")
+    file, name = tmp_path / "model.safetensors", "model.layers.0.mlp.up_proj.weight"
+    tensors = {key: each.clone() for key, each in load_file(file).items()}
+    stored, scales = tensors[name].to(torch.float8_e4m3fn), torch.tensor([[2.0], [3.0]])
+    save_file({**tensors, name: stored, f"{name}_scale_inv": scales}, file)
+    read = ours("checkpoint").Checkpoint([file]).tensor(name, "cpu")
+    torch.testing.assert_close(read, torch.cat([2 * stored[:32].float(), 3 * stored[32:].float()]))
+
+    tensors[name.replace("weight", "qweight")] = tensors.pop(name).int()
+    save_file(tensors, file)
+    config = json.loads((tmp_path / "config.json").read_text())
+    (tmp_path / "config.json").write_text(json.dumps({**config, "quantization_config": {"quant_method": "awq"}}))
+    with pytest.raises(ours("job").Refusal, match="quantised with awq"):
+        ours("target").Target(tmp_path)
+
+
+def job_for(ours, folder, drafter, **changes):
+    from tests.support.cli import cli
+
+    config = cli("config", drafter, "--target", folder, "--set", "mask_token_id=61", "--json").json["config"]
+    values = {
+        "target": str(folder),
+        "drafter_files": {"model.safetensors": str(drafter)},
+        "config": config,
+        "uncertain": ["mask_token_id"],
+        "prompts": ["w1", "w2"],
+        "max_tokens": 20,
+        "answer_tokens": 24,
+        "replies": None,
+        "seconds": 600,
+        "cache": str(folder / "cache"),
+        "spare_bytes": 1 << 33,
+        "spare_gpu_bytes": {},
+    }
+    return ours("job").Job(**{**values, **changes})
+
+
+@pytest.fixture
+def calibrate(ours, tmp_path):
+    import torch
+
+    from tests.support.models import drafter_shapes, write_weights
+
+    save_model(tmp_path / "target", "hybrid and multimodal")
+
+    def calibrate(extra_shapes=(), seconds=600, **changes):
+        drafter = write_weights(tmp_path / "drafter.safetensors", {**drafter_shapes(taps=2), **dict(extra_shapes)})
+        with torch.no_grad():
+            job = job_for(ours, tmp_path / "target", drafter, **changes)
+            return ours("calibrate").calibrate(job, ours("job").Clock(seconds))
+
+    return calibrate
+
+
+DFLASH2 = {
+    **{f"candidate_selector.{name}_codebook": [64, 4] for name in ("predecessor", "successor")},
+    "candidate_selector.hidden_projection.weight": [4, 32],
+    **{
+        f"layers.{layer}.{part}_conv.{name}": shape
+        for layer in range(2)
+        for part in ("attention", "mlp")
+        for name, shape in (("base_kernel", [2, 2, 32]), ("kernel_projection.weight", [8, 32]))
+    },
+}
+
+
+@pytest.mark.parametrize("extra", [{}, DFLASH2, {"embed_tokens.weight": [64, 32], "lm_head.weight": [64, 32]}])
+def test_random_weights_of_each_layout_are_scored_and_do_not_fit(calibrate, extra):
+    result = calibrate(extra)
+    assert (result["finished"], result["fits"]) == (True, False)
+
+
+def test_memory_is_checked_first_and_recorded_states_outlast_a_spent_budget(ours, calibrate, tmp_path):
+    with pytest.raises(ours("job").Refusal, match=r"can spare 0\.5"):
+        calibrate(spare_bytes=1 << 29)
+    assert not (tmp_path / "target/cache").exists()
+    with pytest.raises(ours("job").Refusal, match="longer than the time budget"):
+        calibrate(seconds=0)
+    calibrate()
+    result = calibrate(seconds=0)
+    assert (result["finished"], result["findings"]) == (False, {})
+
+
+def test_another_models_answers_are_refused(ours, calibrate):
+    replies = [{"choices": [{"token_ids": list(range(10, 34))}]}] * 2
+    with pytest.raises(ours("job").Refusal, match="server runs this very model"):
+        calibrate(replies=replies)
+
+
+@pytest.mark.parametrize(
+    ("losses", "slots"),
+    [
+        ([0.01] * 7 + [0.2, 0.5, 1.0], 7),
+        ([0.01] * 7 + [0.0155, 0.2, 0.5], 7),
+        ([0.01] * 8 + [0.2, 0.5], 8),
+        ([0.02 * 1.4**slot for slot in range(19)], None),
+        ([0.01] * 19, None),
+    ],
+)
+def test_only_a_level_stretch_and_then_a_cliff_shows_the_trained_block(ours, losses, slots):
+    assert ours("blocks").trained_slots(losses) == slots
