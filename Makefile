@@ -1,21 +1,26 @@
 PYTHON ?= python3
 BIN := .venv/bin
+QUICK := not vllm and not sglang and not slow and not gpu_wheel and not torch
 # Python starts hundreds of times in a test run.
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup setup-all demo lint test test-vllm test-all lock bench
+.PHONY: setup setup-all demo lint test test-torch test-vllm test-ansible test-all bench docs dist lock
 
 setup: .venv/.installed
 
-# The project has no optional extras yet, so there is nothing to add.
-setup-all: setup
+# Adds PyTorch, for dflash-deploy calibrate.
+setup-all: .venv/.installed-all
 
 .venv/.installed: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo 'Python 3.11 or newer is needed: try make PYTHON=python3.11' >&2; exit 1; }
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --quiet --constraint constraints.txt --editable '.[dev]'
+	@touch $@
+
+.venv/.installed-all: .venv/.installed
+	$(BIN)/pip install --quiet --quiet --constraint constraints.txt --editable '.[calibrate]'
 	@touch $@
 
 demo: setup
@@ -28,21 +33,43 @@ lint: setup
 	$(BIN)/ansible-lint
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m 'not vllm and not sglang and not slow and not gpu_wheel'
+	$(BIN)/pytest --numprocesses 2 --dist worksteal -m '$(QUICK)'
+
+test-torch: setup-all
+	$(BIN)/pytest -m 'torch and not slow'
 
 # Real engines take both cores, so these run one at a time.
 test-vllm: setup
 	$(BIN)/pytest -m 'vllm and not sglang and not slow'
 
-test-all: test test-vllm
-	$(BIN)/pytest --numprocesses 2 -m 'slow and not vllm'
-	$(BIN)/pytest -m 'slow and vllm'
+# The quick tests that involve Ansible, on another ansible-core. The newest needs a newer PYTHON.
+ANSIBLE ?= ansible-core==2.19.0
+test-ansible: setup
+	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/ansible
+	$(BIN)/uv pip install --quiet --python build/ansible --editable '.[dev]' '$(ANSIBLE)'
+	build/ansible/bin/ansible --version | head -n 1
+	PATH=$(CURDIR)/build/ansible/bin:$$PATH pytest --numprocesses 2 -m '$(QUICK)' tests/unit tests/playbooks tests/hosts
+
+test-all: test test-torch test-vllm test-ansible
+	$(BIN)/pytest --numprocesses 2 -m 'slow and not vllm and not torch'
+	$(BIN)/pytest -m 'slow and (vllm or torch)'
 	$(BIN)/pytest -m sglang
 	$(BIN)/pytest -m gpu_wheel
 
-bench: setup
+bench: setup-all
 	$(BIN)/python -m benchmarks $(PARTS)
 
+docs: setup
+	$(BIN)/python docs/settings.py > docs/settings.md
+
+# ansible-galaxy skips links that lead out of the collection, so it is given a copy.
+DIST ?= dist
+dist: setup
+	$(BIN)/python -m build --outdir $(DIST)
+	rm -rf $(DIST)/collection && cp -rL collections/ansible_collections/dflash/deploy $(DIST)/collection
+	$(BIN)/ansible-galaxy collection build --force --output-path $(DIST) $(DIST)/collection
+	rm -r $(DIST)/collection
+
 lock:
-	uv pip compile --quiet --upgrade --universal --python-version 3.11 --extra dev --no-header --no-annotate \
+	uv pip compile --quiet --upgrade --universal --python-version 3.11 --all-extras --no-header --no-annotate \
 		--output-file constraints.txt pyproject.toml

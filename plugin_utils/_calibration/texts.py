@@ -31,6 +31,8 @@ def prompt_tokens(target: Target, prompt: str) -> list[int]:
         tokens: list[int] = tokenizer.encode(text, add_special_tokens=False)
     else:
         tokens = tokenizer.encode(prompt)
+    if not tokens:
+        raise Refusal(f"The tokenizer in {target.folder} makes no token of a prompt. Fetch its files again.")
     if len(tokens) > MOST_PROMPT_TOKENS:
         raise Refusal(f"A prompt has {len(tokens)} tokens, above the limit of {MOST_PROMPT_TOKENS}. Shorten it.")
     return tokens

@@ -10,12 +10,14 @@ from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json
 from ...module_utils._weights.documents import read_document
 from ...module_utils._weights.model import DRAFTER_FILES, UNWANTED
+from .libraries import require
 
 _CONFIG_DEADLINE = 8
 
 
 def download(kind: str, repo: str, cached_only: bool) -> Path | None:
     """Return the model's folder in the controller's cache; None if it is not there and may not be fetched."""
+    require("huggingface_hub", f"to download {repo}")
     # Imported here: it takes a good part of a second, and most runs never need it.
     import huggingface_hub
     from huggingface_hub import errors
@@ -44,6 +46,7 @@ def download(kind: str, repo: str, cached_only: bool) -> Path | None:
 
 def fetch_config(repo: str) -> Json:
     """Return a repository's config.json, from the cache if the hub does not answer in time."""
+    require("huggingface_hub", f"to ask for the config of {repo}")
     import huggingface_hub
     from huggingface_hub import errors
 

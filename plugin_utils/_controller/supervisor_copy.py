@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import supervisor
+from .libraries import require
 
 
 def supervisor_sources() -> dict[str, str]:
+    require("supervisor", "for hosts without systemd or root")
+    import supervisor
+
     package = Path(supervisor.__file__).parent
     paths = (*package.glob("*.py"), *package.glob("medusa/*.py"), package / "version.txt")
     return {path.relative_to(package.parent).as_posix(): path.read_text(encoding="utf-8") for path in paths}

@@ -9,8 +9,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from pathlib import Path
 
-from uv import find_uv_bin
-
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json, read_record, short_digest, waiting_turn, write_record
 from ...module_utils._host.commands import CommandError, run
@@ -18,6 +16,7 @@ from ...module_utils._runtime.index import Wheel, answering, download
 from ...module_utils._runtime.recipe import UV_VERSION, Recipe, project_for
 from ...module_utils._runtime.sources import Sources, split_login
 from . import paths
+from .libraries import require
 
 # The versions of glibc that uv has a name for.
 _GLIBCS = (28, *range(31, 41))
@@ -52,6 +51,9 @@ def _fetch(recipe: Recipe, folder: Path) -> list[str]:
 
 def _resolve(recipe: Recipe, sources: Sources) -> list[Wheel]:
     """`pip download --platform` would not do: it judges each dependency's markers by the controller."""
+    require("uv", "to fetch wheels for a host")
+    from uv import find_uv_bin
+
     platform = recipe.platform
     glibc = max(known for known in _GLIBCS if known <= platform.glibc)
     with tempfile.TemporaryDirectory(prefix="dflash-") as name:

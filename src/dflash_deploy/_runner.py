@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shlex
+import shutil
 import sysconfig
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
@@ -25,6 +25,7 @@ TUNING = {
     "ANSIBLE_PIPELINING": "true",
     "ANSIBLE_SSH_ARGS": "-o ControlMaster=auto -o ControlPersist=60s -o ServerAliveInterval=15",
 }
+_MEMORY = "/dev/shm"
 _ALWAYS = {
     # ansible-runner would turn it off.
     "ANSIBLE_HOST_KEY_CHECKING": "true",
@@ -38,7 +39,7 @@ _UNANSWERABLE = {r"continue connecting \(yes/no.*\? *$": "no", r"(passphrase|PIN
 class Playbook:
     name: str
     options: Sequence[str] = ()
-    # YAML or JSON documents for -e and -i, which stay off the disk and the command line.
+    # YAML, JSON or @FILE for -e. They stay off the command line, and are in a file only until Ansible has read them.
     variables: Sequence[str] = ()
     inventory: str | None = None
     # Replies, by a pattern for the question.
@@ -47,14 +48,20 @@ class Playbook:
 
     def run(self, on_event: Callable[[Json], None], on_idle: Callable[[], bool] = lambda: False) -> int:
         """Return the exit status. `on_idle` is called a few times a second, and kills the run by returning True."""
-        with contextlib.ExitStack() as stack:
-            private = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="dflash-")))
-            words = list(self.options)
+        memory = _MEMORY if os.access(_MEMORY, os.W_OK) else None
+        with tempfile.TemporaryDirectory(prefix="dflash-") as name, tempfile.TemporaryDirectory(dir=memory) as secret:
+            private = Path(name)
+            words = [*self.options, *(f"--extra-vars={_saved(document, secret)}" for document in self.variables)]
             if self.inventory:
                 (private / "hosts.yml").write_text(self.inventory)
                 words.append(f"--inventory={private}/hosts.yml")
-            for document in self.variables:
-                words.append(f"--extra-vars={document if document[:1] == '@' else _in_memory(document, stack)}")
+
+            def handle(event: Json) -> bool:
+                """Return whether to save the event."""
+                if event["event"] == "playbook_on_play_start":
+                    shutil.rmtree(secret, ignore_errors=True)
+                on_event(event)
+                return False
 
             # ansible-runner writes the whole environment to this file, whatever it is told.
             (private / "artifacts/run").mkdir(parents=True)
@@ -70,8 +77,7 @@ class Playbook:
                 envvars=self._environment(),
                 passwords={**_UNANSWERABLE, **self.answers},
                 suppress_env_files=True,
-                # An event is saved only if its handler returns True.
-                event_handler=on_event,
+                event_handler=handle,
                 # Given none, ansible-runner would take over SIGINT and SIGTERM for good.
                 cancel_callback=on_idle,
                 quiet=True,
@@ -85,7 +91,10 @@ class Playbook:
         return {**tuning, **_ALWAYS, "PATH": path, **self.env}
 
 
-def _in_memory(document: str, stack: contextlib.ExitStack) -> str:
-    file = stack.enter_context(open(os.memfd_create("variables"), "w", errors="surrogateescape"))  # noqa: SIM115
-    print(document, file=file, flush=True)
-    return f"@/proc/{os.getpid()}/fd/{file.fileno()}"
+def _saved(document: str, folder: str) -> str:
+    if document.startswith("@"):
+        return document
+    descriptor, path = tempfile.mkstemp(dir=folder)
+    with open(descriptor, "w", errors="surrogateescape") as file:
+        file.write(document)
+    return f"@{path}"

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import string
 
 import pytest
 
@@ -55,7 +56,7 @@ def save_model(folder, kind):
     for parameter in model.requires_grad_(False).parameters():
         parameter.add_(0.2 * torch.randn_like(parameter))
     model.eval().save_pretrained(folder)
-    words = tokenizers.Tokenizer(tokenizers.models.WordLevel({f"w{number}": number for number in range(60)}, "w0"))
+    words = tokenizers.Tokenizer(tokenizers.models.BPE({each: at for at, each in enumerate(string.ascii_letters)}, []))
     transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
     (folder / "generation_config.json").write_text("{}")
     return model
@@ -109,7 +110,7 @@ def job_for(ours, folder, drafter, **changes):
         "drafter_files": {"model.safetensors": str(drafter)},
         "config": config,
         "uncertain": ["mask_token_id"],
-        "prompts": ["w1", "w2"],
+        "prompts": ["one", "other"],
         "max_tokens": 20,
         "answer_tokens": 24,
         "replies": None,

@@ -16,7 +16,7 @@ def test_one_host_measures_for_all_and_the_result_is_kept(controller, add_host, 
         host.start_sglang()
     scripts = {
         "vllm": f'exec {STANDINS / "bin/vllm"} "$@"',
-        "python": f'[ "$1" = -m ] && set -- {STANDINS / "calibration.py"} {tmp_path / "jobs"}; exec {sys.executable} "$@"',
+        "python": f'[ "$1" = -m ] && set -- {STANDINS}/calibration.py {tmp_path}/jobs; exec {sys.executable} "$@"',
     }
     for name, script in scripts.items():
         (tmp_path / name).write_text(f"#!/bin/sh\n{script}\n")

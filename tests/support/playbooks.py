@@ -56,15 +56,18 @@ class Controller:
         self.group = {}
         homes = {"XDG_CACHE_HOME": str(folder / "controller-cache"), "XDG_STATE_HOME": str(folder / "controller-state")}
         self.env = {**homes, "HF_HUB_OFFLINE": "1", **(env or {})}
-        self._prefix = prefix
+        self.prefix = prefix
+
+    def write_inventory(self, name, **variables):
+        group = {"hosts": self.hosts, "vars": {**self.group, **variables}}
+        (self.folder / name).write_text(json.dumps({"gpu_hosts": group}, default=str))
+        return self.folder / name
 
     def start(self, playbook, *flags, output=subprocess.PIPE, **variables):
-        inventory = self.folder / "inventory.json"
-        group = {"hosts": self.hosts, "vars": {**self.group, **variables}}
-        inventory.write_text(json.dumps({"gpu_hosts": group}, default=str))
+        inventory = self.write_inventory("inventory.json", **variables)
         command = [Path(sys.executable).with_name("ansible-playbook"), "-i", inventory, playbook, *flags]
         return subprocess.Popen(
-            [*self._prefix, *command],
+            [*self.prefix, *command],
             cwd=REPO,
             env={**os.environ, "ANSIBLE_NOCOLOR": "1", **self.env},
             stdin=subprocess.DEVNULL,

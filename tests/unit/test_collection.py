@@ -1,9 +1,13 @@
 """Promises about the code as a whole."""
 
 import ast
+import importlib
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
+
+import pytest
 
 from tests.support.playbooks import REPO
 
@@ -20,8 +24,26 @@ def test_host_code_needs_only_the_standard_library_of_python_3_9():
     assert foreign == {("module.py", "ansible.module_utils.basic")}
 
 
-def test_ansible_doc_renders_every_public_module():
-    names = [f"dflash.deploy.{path.stem}" for path in REPO.glob("library/[!_]*.py")]
-    command = [Path(sys.executable).with_name("ansible-doc"), *names]
+@pytest.mark.parametrize(
+    ("kind", "files"),
+    [("module", "library/[!_]*.py"), ("filter", "filter_plugins/*.yml"), ("lookup", "lookup_plugins/*.py")],
+)
+def test_ansible_doc_renders_everything_public(kind, files):
+    names = [f"dflash.deploy.{path.stem}" for path in REPO.glob(files)]
+    command = [Path(sys.executable).with_name("ansible-doc"), "--type", kind, *names]
     shown = subprocess.run(command, cwd=REPO, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True)
     assert [name for name in names if name not in shown.stdout] == []
+
+
+def test_every_filter_has_its_page():
+    package = "ansible_collections.dflash.deploy.plugins.filter"
+    plugins = [importlib.import_module(f"{package}.{path.stem}") for path in REPO.glob("filter_plugins/*.py")]
+    names = {name for plugin in plugins for name in plugin.FilterModule().filters()}
+    assert names == {path.stem for path in REPO.glob("filter_plugins/*.yml")}
+
+
+def test_the_collection_and_the_wheel_agree():
+    project = tomllib.loads((REPO / "pyproject.toml").read_text())["project"]
+    collection = REPO / "collections/ansible_collections/dflash/deploy"
+    assert f"version: {project['version']}\n" in (collection / "galaxy.yml").read_text()
+    assert set((collection / "requirements.txt").read_text().splitlines()[1:]) <= set(project["dependencies"])

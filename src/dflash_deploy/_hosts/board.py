@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import timedelta
 
 from rich.console import Console
@@ -26,8 +26,8 @@ def printable(text: str) -> str:
 @dataclass
 class _Activity:
     step: str
-    began: float = field(default_factory=time.monotonic)
-    printed: float = field(default_factory=time.monotonic)
+    began: float
+    printed: float
     detail: str = ""
     # The first count, and when it came. A resumed copy does not start from nothing.
     first: tuple[int, float] | None = None
@@ -63,7 +63,7 @@ class Board:
     ) -> None:
         activity, step = self._activities.get(host), printable(str(step))
         if is_new := activity is None or activity.step != step:
-            activity = self._activities[host] = _Activity(step)
+            activity = self._activities[host] = _Activity(step, time.monotonic(), time.monotonic())
         assert activity is not None
         if done is not None and total:
             activity.count(done, total, unit)

@@ -103,7 +103,7 @@ class Watch:
             self._board.say(text)
         elif text.strip().startswith("[WARNING]"):
             self._board.say(text.strip(), "yellow")
-        elif kind in ("verbose", "error"):
+        if kind in ("verbose", "error"):
             self._outcome.errors.append(text)
         if kind == "runner_on_start":
             self._begin(data["host"], data["task_action"])

@@ -11,3 +11,5 @@ license:
 tags:
   - infrastructure
   - linux
+build_ignore:
+  - "*/__pycache__"

@@ -1,0 +1,35 @@
+---
+name: CI
+
+"on":
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+jobs:
+  ci:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - name: Make room for PyTorch and vLLM
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
+      - name: Test, as root for the lab's hosts
+        run: sudo LAB_MIRROR=https://deb.debian.org/debian .ci/run
+
+  ansible:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 20
+    strategy:
+      matrix:
+        ansible: [ansible-core==2.19.0, ansible-core]
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          persist-credentials: false
+      - run: make test-ansible ANSIBLE=${{ matrix.ansible }}

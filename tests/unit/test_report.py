@@ -1,0 +1,80 @@
+"""The page that a run leaves, as a browser shows it."""
+
+import html
+import json
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import report
+
+HOSTILE = '"><script>document.title = "run"</script><img src=x>{{ 7 * 7 }}'
+CUTOVER = {
+    "step": "Cutover",
+    "began": 110,
+    "ended": 200,
+    "outage_seconds": 50,
+    "phases": [{"step": "Stopping the old server", "ago": 80}, {"step": "Verifying", "ago": 30}],
+}
+# Appended for the test alone, with the page's ban on scripts lifted: so a host's script would run too.
+MEASURE = """<script>
+const box = (selector) => document.querySelector(selector).getBoundingClientRect();
+document.body.dataset.seen = JSON.stringify({
+  title: document.title, images: document.images.length, problem: document.querySelector("pre").textContent,
+  outage: [(box(".outage").left - box(".lane").left) / box(".lane").width, box(".outage").width / box(".lane").width],
+  columns: box(".columns > :nth-child(2) .column").height / box(".column").height,
+  overflows: document.documentElement.scrollWidth > innerWidth,
+});
+</script>"""
+
+
+def page_for(folder):
+    host = {
+        **report.timeline([{"step": HOSTILE, "began": 100, "ended": 110}, CUTOVER], origin=100),
+        **dict.fromkeys(("result", "serving", "replaced", "problem", "note"), HOSTILE),
+        "cautions": [HOSTILE * 9],
+        "acceptance_length": 2.2,
+        "acceptance_by_position": [0.8, 0.4],
+        "config": {HOSTILE: {"value": HOSTILE, "source": HOSTILE, "guess": True}},
+    }
+    return report.write(
+        {"operation": "deploy", "by": HOSTILE, "began": "T", "seconds": 100, "hosts": {HOSTILE: host}}, folder
+    )
+
+
+def test_an_outage_with_no_end_lasts_to_the_end_and_the_page_needs_nothing_else(tmp_path):
+    timeline = report.timeline([{**CUTOVER, "outage_seconds": None, "failed": True}], origin=100)
+    assert timeline["outages"] == [{"began": 20, "seconds": 80}]
+    assert [step["failed"] for step in timeline["steps"]] == [False, False, True]
+    assert not re.search(r"<script|<img|<link|url\(|https?:", page_for(tmp_path).read_text())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("width", [500, 1200])
+def test_in_chromium(tmp_path, width):
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("it needs chromium")
+    page = page_for(tmp_path)
+    page.write_text(page.read_text().replace("default-src 'none';", "") + MEASURE)
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
+    options = ["--headless", "--disable-gpu", "--host-resolver-rules=MAP * ~NOTFOUND", *quiet]
+    options += [
+        f"--user-data-dir={tmp_path}/profile",
+        f"--window-size={width},800",
+        *["--no-sandbox"] * (os.geteuid() == 0),
+    ]
+    shown = subprocess.run(
+        [chromium, *options, "--dump-dom", page.as_uri()], capture_output=True, text=True, timeout=120
+    )
+    seen = json.loads(html.unescape(re.search(r'data-seen="([^"]*)"', shown.stdout)[1]))
+    assert seen == {
+        "title": "dflash-deploy: deploy, T",
+        "images": 0,
+        "problem": HOSTILE,
+        "outage": pytest.approx([0.2, 0.5], abs=0.01),
+        "columns": pytest.approx(0.5, abs=0.02),
+        "overflows": False,
+    }
