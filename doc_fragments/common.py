@@ -10,9 +10,11 @@ options:
     SWITCHING = """
 options:
   batch:
-    description: The names of the hosts that switch together with this one, which its balancers cannot rely on.
+    description:
+      - The hosts that switch together with this one, which its balancers cannot rely on.
+      - Each has C(names), and C(on_any_port) if it takes out every backend so named, not just that of its own port.
     type: list
-    elements: str
+    elements: dict
   caller:
     description: Who is asking, and an id that makes a repeated call report on the first. The action plugin supplies it.
     type: dict

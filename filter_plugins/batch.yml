@@ -25,6 +25,6 @@ EXAMPLES: |
 RETURN:
   _value:
     description: >-
-      C(halted), which is true once more hosts have failed than C(dflash_max_failures) allows, and C(names), by which
-      a load balancer may know the hosts of this batch.
+      C(halted), which is true once more hosts have failed than C(dflash_max_failures) allows, and C(hosts), which says
+      how a load balancer may know each host of this batch.
     type: dict

@@ -38,7 +38,11 @@ class Balancer(abc.ABC):
 
     @abc.abstractmethod
     def take_out(self, backend_id: str) -> None:
-        """Send it no new requests, and leave its open ones alone."""
+        """Send it no new clients, and leave its open requests alone."""
+
+    def shut_off(self, backend_id: str) -> bool:
+        """Turn away the clients that `take_out` still admits, and say whether there is such a step."""
+        return False
 
     @abc.abstractmethod
     def put_back(self, backend_id: str) -> None: ...

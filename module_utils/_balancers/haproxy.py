@@ -9,18 +9,31 @@ from urllib.parse import urlsplit
 from .._core.errors import DeployError
 from .base import TIMEOUT, Backend, Balancer
 
+# The bit of srv_admin_state for `disabled` in the config. It stays set once the server has been enabled.
+_ONCE_DISABLED = 0x04
+
 
 class Haproxy(Balancer):
     def backends(self) -> list[Backend]:
         rows = csv.DictReader(self._ask("show stat -1 4 -1").removeprefix("# ").splitlines())
-        return [_backend(row) for row in rows if row.get("svname")]
+        # The status of a drained server whose checks fail is a plain DOWN. The first line is a version.
+        states = csv.DictReader(self._ask("show servers state").partition("# ")[2].splitlines(), delimiter=" ")
+        aside = {(row["be_name"], row["srv_name"]) for row in states if int(row["srv_admin_state"]) & ~_ONCE_DISABLED}
+        return [_backend(row, (row["pxname"], row["svname"]) in aside) for row in rows if row.get("svname")]
 
     def take_out(self, backend_id: str) -> None:
         # Unlike maint, drain leaves sessions open even with `on-marked-down shutdown-sessions`.
         self._order(f"set server {backend_id} state drain")
 
+    def shut_off(self, backend_id: str) -> bool:
+        # A drained server still gets the clients that a cookie or a stick table ties to it.
+        self._order(f"set server {backend_id} state maint")
+        return True
+
     def put_back(self, backend_id: str) -> None:
-        self._order(f"set server {backend_id} state ready")
+        # It may have left HAProxy's config since.
+        if backend_id in (each.id for each in self.backends()):
+            self._order(f"set server {backend_id} state ready")
 
     def check_rights(self) -> None:
         if self._ask("show cli level") != "admin":
@@ -51,16 +64,15 @@ class Haproxy(Balancer):
         return connection
 
 
-def _backend(row: dict[str, str]) -> Backend:
+def _backend(row: dict[str, str], set_aside: bool) -> Backend:
     host, _, port = row["addr"].rpartition(":")
-    status = row["status"]
     return Backend(
         id=f"{row['pxname']}/{row['svname']}",
         pool=row["pxname"],
         names=(row["svname"], host.strip("[]")),
         port=int(port) if port.isdigit() else None,
         # "UP 1/3" is on its way down.
-        healthy=status in ("UP", "no check") and row["weight"] != "0",
-        parked=status.startswith(("MAINT", "DRAIN")),
+        healthy=row["status"] in ("UP", "no check") and row["weight"] != "0",
+        parked=set_aside or row["weight"] == "0",
         open_requests=int(row["scur"] or 0) + int(row["qcur"] or 0),
     )

@@ -63,7 +63,7 @@ def stage_release(settings: Settings, secret: SecretSettings, staged: Staged, to
     findings = Findings(findings.problems + plan.findings.problems, plan.findings.warnings)
     _check_on_host(instance, release, found, staged, findings, check_mode)
     with findings.noting_problems():
-        rotation_of(instance, found.old, settings, batch=None)
+        rotation_of(instance, found.old, release, settings, batch=None)
     stale = {path: content for path, content in tools.files(instance.layout).items() if not holds(path, content)}
     changed = not findings.problems and (bool(stale) or not has_agent(instance.layout) or not instance.has(release))
     if changed and not check_mode:

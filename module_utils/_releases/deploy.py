@@ -11,9 +11,9 @@ from .._core.settings import Settings
 from .._services.choose import service_for
 from .baseline import take_baseline
 from .claim import give_up_claim
-from .cutover import resume, return_to_service
+from .cutover import resume
 from .instance import Instance
-from .operations import Caller, earlier_call, locked, make_current, switch, unchanged, would_switch
+from .operations import Caller, earlier_call, ensure_in_service, locked, make_current, switch, unchanged, would_switch
 from .release import Release
 from .state import Gate
 from .survey import survey
@@ -51,7 +51,7 @@ def deploy(settings: Settings, release_id: str, caller: Caller, check_mode: bool
         old = survey(instance, settings).old
         if old and old.id == release_id and _serves(instance, old) and not instance.state().pending:
             instance.mark_deploy(finished=True)
-            return_to_service(instance)
+            ensure_in_service(instance)
             return _hold_to_gate(instance, old, Gate.of(settings))
         baseline = take_baseline(old, instance.release(release_id), settings)
         make_current(instance, old)
@@ -61,7 +61,7 @@ def deploy(settings: Settings, release_id: str, caller: Caller, check_mode: bool
 def confirm_unchanged(instance: Instance, release: Release, settings: Settings, check_mode: bool) -> Json | None:
     """End a deploy that has nothing to do, which spares it the cutover's round trip."""
     state = instance.state()
-    settled = state.pending is None and not instance.absence.exists()
+    settled = state.pending is None and instance.absence.is_over()
     if settings.stops_after != "cutover" or not settled or state.gate_of(release.id) != Gate.of(settings):
         return None
     if state.current != release.id or not _serves(instance, release):

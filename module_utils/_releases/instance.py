@@ -112,7 +112,11 @@ class Instance:
 
     @property
     def absence(self) -> Absence:
-        return Absence(self.folder / "out-of-service.json")
+        return Absence(self.folder / "out-of-service.json", self._serving_port)
+
+    def _serving_port(self) -> int | None:
+        current = self.current()
+        return current.endpoint.port if current else None
 
     def is_due_back(self) -> bool:
         """Say whether it is out of its balancers though it has a server. With none, it stays out until the next."""

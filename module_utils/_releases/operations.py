@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import signal
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from .._agent.archive import install_agent
 from .._balancers.rotation import Rotation
+from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.settings import Settings
 from .._services.choose import service_for
-from .cutover import cut_over, resume
+from .cutover import cut_over, resume, return_to_service
 from .history import in_words
 from .instance import Instance
 from .release import Release, describe
@@ -28,11 +30,20 @@ class Caller:
     attempt: str
     # It has made this same call before, and lost contact.
     returning: bool = False
-    # The names of the hosts that it switches at the same time.
-    batch: list[str] = field(default_factory=list)
+    # The hosts that it switches at the same time: the `names` of each, and whether those count `on_any_port`.
+    batch: list[Json] = field(default_factory=list)
 
 
-def locked(
+@contextlib.contextmanager
+def locked(instance: Instance, settings: Settings, action: str, caller: Caller) -> Iterator[None]:
+    with _lock_for(instance, settings, action, caller):
+        # On a full disk the server matters more than the record.
+        with contextlib.suppress(OSError):
+            instance.absence.amend(settings)
+        yield
+
+
+def _lock_for(
     instance: Instance, settings: Settings, action: str, caller: Caller
 ) -> contextlib.AbstractContextManager[None]:
     """Refuse a busy host, unless it is busy with this very call, or with a deploy that a rollback can cancel."""
@@ -74,8 +85,22 @@ def make_current(instance: Instance, found: Release | None) -> None:
         instance.save_state(replace(state, current=found.id if found else None))
 
 
-def rotation_of(instance: Instance, old: Release | None, settings: Settings, batch: list[str] | None) -> Rotation:
-    return Rotation.find(settings, old.endpoint.port if old else None, batch, instance.absence.exists())
+def rotation_of(
+    instance: Instance, old: Release | None, new: Release | None, settings: Settings, batch: list[Json] | None
+) -> Rotation:
+    port, new_port = (release.endpoint.port if release else None for release in (old, new))
+    out = instance.absence.recorded()
+    return Rotation.find(settings, port, new_port, batch, out.under(settings) if out else None)
+
+
+def ensure_in_service(instance: Instance) -> None:
+    """A host that has nothing to switch is done only once it has made good its return from the last cutover."""
+    return_to_service(instance)
+    if current := instance.current():
+        try:
+            instance.absence.confirm_return()
+        except DeployError as error:
+            raise DeployError(f"{current} answers, but is not back in service. {error}") from error
 
 
 def switch(
@@ -88,9 +113,10 @@ def switch(
     baseline: Baseline,
 ) -> Json:
     install_agent(instance.layout)
-    if target:
-        warm(instance.release(target))
-    rotation = rotation_of(instance, instance.current(), settings, caller.batch)
+    new = instance.release(target) if target else None
+    if new:
+        warm(new)
+    rotation = rotation_of(instance, instance.current(), new, settings, caller.batch)
     limits = (settings.start_timeout, settings.confirm_timeout, settings.drain_timeout, settings.keep_releases)
     report = cut_over(instance, Order(caller.attempt, caller.name, action, target, gate, baseline, *limits), rotation)
     if instance.state().committed_attempt == caller.attempt:

@@ -7,9 +7,9 @@ import contextlib
 from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.settings import Settings
-from .cutover import resume, return_to_service
+from .cutover import resume
 from .instance import Instance
-from .operations import Caller, earlier_call, locked, make_current, switch, unchanged, would_switch
+from .operations import Caller, earlier_call, ensure_in_service, locked, make_current, switch, unchanged, would_switch
 from .release import Release, describe
 from .state import Baseline, Order, State
 from .survey import usurper
@@ -30,7 +30,7 @@ def roll_back(settings: Settings, caller: Caller, check_mode: bool) -> Json:
         state, current = instance.state(), instance.current()
         if reason := _reason_to_stay(instance, settings.rollback_to):
             if not check_mode:
-                return_to_service(instance)
+                ensure_in_service(instance)
             return unchanged(instance, reason)
         if current and not current.adopted and (by_hand := usurper(instance, current)):
             return _give_way(instance, current, by_hand, caller, check_mode)

@@ -26,8 +26,12 @@ def batch(hostvars: HostVars, chosen: Sequence[str], hosts: Sequence[str]) -> Js
     switching = (variables[host] for host in hosts if not variables[host].get("__dflash_release", {}).get("is_running"))
     return {
         "halted": failures > _tolerated(settings["max_failures"], len(chosen)),
-        "names": sorted({name for each in switching if "__dflash" in each for name in each["__dflash"]["host_names"]}),
+        "hosts": [_as_backend(each["__dflash"]) for each in switching if "__dflash" in each],
     }
+
+
+def _as_backend(settings: Json) -> Json:
+    return {"names": settings["host_names"], "on_any_port": bool(settings["balancer_backend"])}
 
 
 def _has_failed(variables: Mapping[str, Json]) -> bool:

@@ -7,6 +7,7 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._agent import watch
+from ansible_collections.dflash.deploy.plugins.module_utils._balancers import rotation
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.haproxy import Haproxy
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.rotation import Rotation
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
@@ -24,16 +25,21 @@ NAME = ["--served-model-name", "chat"]
 
 @pytest.fixture
 def haproxy(host):
-    """In front of the host, which it calls ours, and of a spare server."""
+    """In front of the host, which it calls ours, of a spare server, and of an idle port."""
     if HAPROXY is None:
         pytest.skip("haproxy is not installed")
     ours, host.port = host.port, free_port()
-    servers = {"ours": f"127.0.0.1:{ours}", "spare": f"127.0.0.1:{host.port}"}
+    idle_port = free_port()
+    servers = {
+        "ours": f"127.0.0.1:{ours}",
+        "spare": f"127.0.0.1:{host.port}",
+        "idle": f"127.0.0.1:{idle_port} disabled",
+    }
     host.start_sglang(*NAME, env={"CUDA_VISIBLE_DEVICES": "1"})
     host.port = ours
     host.start_sglang(*NAME, env={"CUDA_VISIBLE_DEVICES": "0"})
     balancer = Haproxy(f"haproxy://127.0.0.1:{free_port()}")
-    balancer.port = free_port()
+    balancer.port, balancer.idle_port = free_port(), idle_port
     admin = balancer.url.removeprefix("haproxy://")
     with running(haproxy_command(host.folder, f"127.0.0.1:{balancer.port}", admin, servers)):
         assert wait_until(lambda: request(balancer.port, "/health")[0] == 200, 10)
@@ -56,8 +62,9 @@ def test_no_request_fails_through_a_refusal_a_deploy_and_a_rollback(host, steps,
 
 def test_the_last_healthy_backend_goes_only_when_told_to(host, steps, haproxy):
     old, values = host.server(), {"balancers": [haproxy.url]}
+    batch = [{"names": ["spare"], "on_any_port": False}]
     with pytest.raises(DeployError, match="would have no healthy backend"):
-        deploy(steps.settings(**values)[0], steps.stage(**values), Caller("tests", "1", batch=["spare"]), False)
+        deploy(steps.settings(**values)[0], steps.stage(**values), Caller("tests", "1", batch=batch), False)
     haproxy.take_out("llm/spare")
     with pytest.raises(DeployError, match="dflash_take_out_last: true"):
         steps.deploy(**values)
@@ -117,9 +124,11 @@ def test_a_balancer_that_is_down_does_not_keep_the_host_out_of_the_others(host, 
     with pytest.raises(DeployError, match=r"none\.sock"):
         absence.end()
 
-    assert (in_service(haproxy), hooked.exists(), absence.exists()) == (["llm/ours", "llm/spare"], True, True)
+    assert wait_until(lambda: in_service(haproxy) == ["llm/ours", "llm/spare"], 10)
+    assert (hooked.exists(), absence.exists()) == (True, True)
     settings = steps.settings(balancers=[haproxy.url])[0]
-    next_time = rotation_of(host.instance, survey(host.instance, settings).old, settings, batch=[])
+    old = survey(host.instance, settings).old
+    next_time = rotation_of(host.instance, old, old, settings, batch=[])
     assert next_time.backends == {haproxy.url: ["llm/ours"]}
 
 
@@ -149,3 +158,43 @@ def test_the_guard_puts_no_host_back_whose_server_is_still_loading(host):
     assert (watch._take_over(instance), hooked.exists()) == (False, False)
     host.start_sglang()
     assert (watch._take_over(instance), hooked.exists()) == (True, True)
+
+
+@pytest.mark.slow
+def test_a_new_port_must_be_listed_and_then_only_the_backend_that_serves_returns(host, steps, haproxy):
+    balanced = {"balancers": [haproxy.url], "gpus": [0]}
+    with pytest.raises(DeployError, match=r"would move to port \d+, where .* lists no backend"):
+        steps.stage(port=free_port(), **balanced)
+    with under_load(f"http://127.0.0.1:{haproxy.port}") as load:
+        assert "is back and answers" in steps.deploy("exit-at-start", port=haproxy.idle_port, **balanced)["msg"]
+        assert in_service(haproxy) == ["llm/ours", "llm/spare"]
+        assert not steps.deploy(port=haproxy.idle_port, **balanced).get("failed")
+        assert in_service(haproxy) == ["llm/spare", "llm/idle"]
+        assert not steps.rollback(**balanced).get("failed")
+    assert (load["failed"], in_service(haproxy)) == ([], ["llm/ours", "llm/spare"])
+
+
+def test_the_inventory_corrects_a_wrong_hook(host, steps):
+    host.start_sglang()
+    hooked = host.folder / "hooked"
+    assert steps.deploy(balancer_hooks={"take_out": ["true"], "put_back": ["false"]})["failed"]
+    # The guard's first try holds the lock for a moment.
+    assert wait_until(lambda: "put_back" in host.instance.log_file("guard").read_text(), 10)
+
+    report = steps.deploy(balancer_hooks={"take_out": ["true"], "put_back": ["touch", str(hooked)]})
+
+    assert (report["result"], hooked.exists(), host.instance.absence.is_over()) == ("unchanged", True, True)
+
+
+@pytest.mark.slow
+def test_a_host_that_its_balancer_rejects_fails_every_run_until_that_is_mended(host, steps, haproxy, monkeypatch):
+    balanced = {"balancers": [haproxy.url]}
+    monkeypatch.setattr(rotation, "_RETURN_TIMEOUT", 1)
+    haproxy._ask(f"set server llm/ours check-port {haproxy.idle_port}")
+    assert "does not count llm/ours as healthy" in steps.deploy(**balanced)["msg"]
+    with pytest.raises(DeployError, match="answers, but is not back in service"):
+        steps.deploy(**balanced)
+
+    monkeypatch.setattr(rotation, "_RETURN_TIMEOUT", 30)
+    haproxy._ask(f"set server llm/ours check-port {host.port}")
+    assert (steps.deploy(**balanced)["result"], host.instance.absence.is_over()) == ("unchanged", True)

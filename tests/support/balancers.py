@@ -33,9 +33,9 @@ listen llm
 """
 
 
-def haproxy_command(folder, listen, admin, servers):
+def haproxy_command(folder, listen, admin, servers, rules=""):
     lines = "".join(f"    server {name} {address} check inter 1s\n" for name, address in servers.items())
-    (folder / "haproxy.cfg").write_text(_HAPROXY_CONFIG.format(admin=admin, listen=listen) + lines)
+    (folder / "haproxy.cfg").write_text(_HAPROXY_CONFIG.format(admin=admin, listen=listen) + rules + lines)
     return [HAPROXY, "-q", "-f", folder / "haproxy.cfg"]
 
 

@@ -6,6 +6,6 @@
   dflash.deploy.cutover:
     settings: "{{ __dflash }}"
     release: "{{ __dflash_release.id }}"
-    batch: "{{ __dflash_batch.names }}"
+    batch: "{{ __dflash_batch.hosts }}"
   register: __dflash_outcome
   when: __dflash_release is defined and __dflash_release.outcome is none and not __dflash_batch.halted

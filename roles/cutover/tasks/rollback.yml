@@ -5,5 +5,5 @@
 - name: Return to the previous release and verify it
   dflash.deploy.rollback:
     settings: "{{ __dflash }}"
-    batch: "{{ __dflash_batch.names }}"
+    batch: "{{ __dflash_batch.hosts }}"
   register: __dflash_outcome
