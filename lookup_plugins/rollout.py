@@ -7,6 +7,7 @@ from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
 from ..module_utils._core.files import Json
+from ..plugin_utils._controller.rollout import batch_sizes
 
 DOCUMENTATION = """
 name: rollout
@@ -18,8 +19,9 @@ options:
   _terms:
     description:
       - C(hosts) gives the group's name, and fails if the inventory and C(--limit) leave it empty.
-      - C(serial) gives the checked C(dflash_serial) of the first chosen host.
-      - C(undo_serial) gives the same with C(dflash_rollback_on_halt), and else one batch, in which nothing happens.
+      - C(serial) gives the checked C(dflash_serial) of the first chosen host. In a deploy, every size but the last
+        is stretched over the hosts that have nothing to switch.
+      - C(undo_serial) gives C(dflash_serial) with C(dflash_rollback_on_halt), and else one idle batch.
     choices: [hosts, serial, undo_serial]
     required: true
 """
@@ -40,11 +42,13 @@ _GROUP = "gpu_hosts"
 
 class LookupModule(LookupBase):
     def run(self, terms: list[str], variables: Json, **options: Any) -> list[object]:
-        limited = set(variables.get("ansible_play_hosts_all", []))
-        chosen = [host for host in variables.get("groups", {}).get(_GROUP, []) if host in limited]
+        group = set(variables.get("groups", {}).get(_GROUP, []))
+        chosen = [host for host in variables.get("ansible_play_hosts_all", []) if host in group]
         if terms != ["hosts"]:
-            settings = (variables.get("hostvars", {}).get(host, {}).get("__dflash") for host in chosen)
-            first = next(filter(None, settings), None)
+            hostvars = variables.get("hostvars", {})
+            first = next(filter(None, (hostvars.get(host, {}).get("__dflash") for host in chosen)), None)
+            if first and terms == ["serial"] and first["operation"] == "deploy":
+                return [batch_sizes(hostvars, chosen, first["serial"])]
             return [first["serial"] if first and (terms == ["serial"] or first["rollback_on_halt"]) else [0]]
         only_reading = any(context.CLIARGS.get(flag) for flag in ("syntax", "listtasks", "listtags"))
         if not chosen and not only_reading:

@@ -1,4 +1,4 @@
-"""Deciding, once for each batch, whether a rollout goes on."""
+"""Sizing a rollout's batches, and deciding once for each whether it goes on."""
 
 from __future__ import annotations
 
@@ -18,6 +18,27 @@ def is_deferred(variables: Mapping[str, Json]) -> bool:
     return any(variables.get(name, {}).get("deferred") for name in ("__dflash_drafter", "__dflash_target"))
 
 
+def batch_sizes(hostvars: HostVars, chosen: Sequence[str], serial: Sequence[str]) -> list[str]:
+    """Stretch each size but the last, which repeats, so that only hosts with something to switch fill it.
+
+    Idle hosts ahead of a canary get a batch of their own, since one of them may yet fail and halt the rollout.
+    """
+    waiting, sizes = [_will_switch(hostvars[host]) for host in chosen], []
+    for size in serial[:-1]:
+        places = [place for place, switches in enumerate(waiting) if switches]
+        if not places or size == "0":
+            return [*sizes, "0"]
+        taken = places[: max(_share(size, len(chosen)), 1)]
+        sizes += [str(count) for count in (taken[0], taken[-1] + 1 - taken[0]) if count]
+        del waiting[: taken[-1] + 1]
+    return [*sizes, serial[-1]]
+
+
+def _will_switch(variables: Mapping[str, Json]) -> bool:
+    plan = variables.get("__dflash_release", {})
+    return succeeded(plan) and not plan.get("is_running", True)
+
+
 def batch(hostvars: HostVars, chosen: Sequence[str], hosts: Sequence[str]) -> Json:
     """Say whether too many of the chosen hosts have failed, and by what names a balancer may know this batch."""
     variables = {host: hostvars[host] for host in chosen}
@@ -25,7 +46,7 @@ def batch(hostvars: HostVars, chosen: Sequence[str], hosts: Sequence[str]) -> Js
     failures = sum(map(_has_failed, variables.values())) if settings["operation"] == "deploy" else 0
     switching = (variables[host] for host in hosts if not variables[host].get("__dflash_release", {}).get("is_running"))
     return {
-        "halted": failures > _tolerated(settings["max_failures"], len(chosen)),
+        "halted": failures > _share(settings["max_failures"], len(chosen)),
         "hosts": [_as_backend(each["__dflash"]) for each in switching if "__dflash" in each],
     }
 
@@ -40,5 +61,5 @@ def _has_failed(variables: Mapping[str, Json]) -> bool:
     return not succeeded(variables.get("__dflash_release")) or not succeeded(variables.get("__dflash_outcome", {}))
 
 
-def _tolerated(max_failures: str, hosts: int) -> int:
-    return hosts * int(max_failures[:-1]) // 100 if max_failures.endswith("%") else int(max_failures)
+def _share(amount: str, hosts: int) -> int:
+    return hosts * int(amount[:-1]) // 100 if amount.endswith("%") else int(amount)

@@ -38,3 +38,13 @@ def test_a_halt_can_undo_this_run_and_no_more(controller, fleet):
 
     assert results(run, controller) == ["unchanged", "rolled back", "FAILED", "halted"]
     assert [host.engine() for host in fleet] == ["vllm", "sglang", "sglang", "sglang"]
+
+
+def test_the_canary_is_the_first_host_that_switches(controller, fleet):
+    controller.group["dflash_serial"] = [1, "100%"]
+    fleet[0].variables["dflash_drafter"] = "/no/drafter"
+    fleet[1].variables["dflash_vllm_env"] = {"STANDIN_FAULT": "exit-at-start"}
+
+    run = controller.deploy(dflash_max_failures=1).failed()
+
+    assert results(run, controller) == ["FAILED", "FAILED", "halted", "halted"]
