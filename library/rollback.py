@@ -12,6 +12,7 @@ description:
   - Makes the release before the current one current again, and verifies it.
   - Cancels a deploy whose cutover is under way.
   - Changes nothing where the last deploy did not commit, or where the host is on its original server.
+    It fails there if that server does not answer.
   - Returns what M(dflash.deploy.cutover) does.
 extends_documentation_fragment:
   - dflash.deploy.common

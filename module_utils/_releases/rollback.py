@@ -29,9 +29,7 @@ def roll_back(settings: Settings, caller: Caller, check_mode: bool) -> Json:
             return report
         state, current = instance.state(), instance.current()
         if reason := _reason_to_stay(instance, settings.rollback_to):
-            if not check_mode:
-                ensure_in_service(instance)
-            return unchanged(instance, reason)
+            return _stay(instance, reason, check_mode)
         if current and not current.adopted and (by_hand := usurper(instance, current)):
             return _give_way(instance, current, by_hand, caller, check_mode)
         target_id = _rollback_target(state, settings.rollback_to)
@@ -69,6 +67,21 @@ def _reason_to_stay(instance: Instance, wanted: str) -> str | None:
         way_back = state.earlier[-1] if state.earlier else "nothing"
         return f"The last deploy did not commit here. To go back anyway, set dflash_rollback_to={way_back}."
     return None
+
+
+def _stay(instance: Instance, reason: str, check_mode: bool) -> Json:
+    """Whoever rolls back wants a host that serves, so staying on a server that is down is a failure."""
+    current, earlier = instance.current(), instance.state().earlier
+    if current and not current.endpoint.healthy():
+        further = f", or go further back with dflash_rollback_to={earlier[-1]}" if earlier else ""
+        problem = (
+            f"NO SERVER ANSWERS: {current} is down on {current.endpoint}, and nothing was rolled back. "
+            f"Start it, or wait if it is still loading; or deploy again{further}."
+        )
+        return {**unchanged(instance, reason), "failed": True, "result": "FAILED", "msg": problem}
+    if not check_mode:
+        ensure_in_service(instance)
+    return unchanged(instance, reason)
 
 
 def _rollback_target(state: State, wanted: str) -> str | None:

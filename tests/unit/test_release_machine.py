@@ -277,6 +277,18 @@ def test_a_rollback_can_name_its_way_out_when_the_last_good_release_does_not_com
     machine.one_verified_server_or_a_guard_that_will_see_to_it()
 
 
+@pytest.mark.parametrize("check_mode", [False, True])
+def test_a_rollback_that_stays_put_fails_if_that_server_is_down(machine, check_mode):
+    machine.instance.mark_deploy(finished=False)
+    assert "failed" not in rollback.roll_back(machine.settings, caller(), check_mode)
+    machine.world.running.clear()
+
+    report = rollback.roll_back(machine.settings, caller(), check_mode)
+
+    assert (report["failed"], report["changed"]) == (True, False)
+    assert "go further back with dflash_rollback_to=good-1" in report["msg"]
+
+
 def test_a_rollback_that_finishes_another_and_then_loses_contact_does_not_go_back_twice(machine, monkeypatch):
     def crash(*_):
         raise Crash
