@@ -87,9 +87,10 @@ class Relay:
         while order := self._orders.get():
             key = order["door"]["key"]
             peers[key] = peers.get(key) or Peer(scratch, order["door"])
-            source = f"{order['folder']}/{order['checksum']}"
             try:
-                peers[key].follow(source, files[order["checksum"]], landing, order["promised"])
+                peers[key].await_connection()
+                if checksum := order.get("checksum"):
+                    peers[key].follow(f"{order['folder']}/{checksum}", files[checksum], landing, order["promised"])
             except PeerFailed as error:
                 self._say(idle=True, failure=str(error))
             else:

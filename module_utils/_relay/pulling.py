@@ -45,12 +45,14 @@ class Peer:
         self._ssh = ["ssh", "-F", "/dev/null", *(f"-o{option}" for option in options)]
         self._master = _start([*self._ssh, "-MN", "peer"])
 
-    def follow(self, source: str, file: GrowingFile, landing: Path, promised: int) -> None:
-        """Copy until the file is whole or the peer has no more, which must be at least what was promised."""
+    def await_connection(self) -> None:
         while not self._socket.exists():
             if self._master.poll() is not None:
                 raise PeerFailed(_complaint(self._master))
             time.sleep(_LOOK_EVERY)
+
+    def follow(self, source: str, file: GrowingFile, landing: Path, promised: int) -> None:
+        """Copy until the file is whole or the peer has no more, which must be at least what was promised."""
         try:
             while self._follow_for_a_while(source, file, landing):
                 pass

@@ -41,7 +41,7 @@ class Spread:
         self._reports: queue.Queue[tuple[str, Json | None]] = queue.Queue()
         self._doors: dict[str, Json] = {}
         self._idle: set[str] = set()
-        # By the receiving host: the peer that it last pulled from, and what the controller is sending it.
+        # By the receiving host: the peer that it last called, and what the controller is sending it.
         self._sources: dict[str, str] = {}
         self._pushes: dict[str, tuple[str, Rsync]] = {}
         self._playbook = os.getppid()
@@ -107,6 +107,11 @@ class Spread:
             self._sessions[host].order(
                 {"checksum": checksum, "door": self._doors[source.name], "folder": folder, "promised": promised}
             )
+        elif self._sources.get(host) != source.name:
+            # Connect before there is anything to copy, so that hosts behind one firewall all find out together.
+            self._idle.remove(host)
+            self._sources[host] = source.name
+            self._sessions[host].order({"door": self._doors[source.name]})
 
     def _reap_pushes(self) -> None:
         for host, (checksum, push) in list(self._pushes.items()):

@@ -1,6 +1,8 @@
 """Who copies from whom, and what a host may pass on."""
 
 import os
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pytest
 
@@ -10,6 +12,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._relay.pieces import
     piece_checksums,
 )
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.chains import Chains, Member, taking_part
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.spread import Spread
 
 PIECE = 256 << 10
 
@@ -35,6 +38,20 @@ def test_the_chain_closes_over_a_host_that_is_gone_or_has_failed():
     members = [Member(f"h{number}", wanted={"a"}) for number in range(1, 6)]
     members[1].gone, members[3].failed_by, members[4].failed_by = True, {"h3"}, {"h4", "h3"}
     assert sources(members, "a") == {"h1": "controller", "h3": "h1", "h4": "h1", "h5": "controller"}
+
+
+def test_a_host_calls_each_peer_once_without_waiting_for_it_to_have_anything():
+    hosts = ["h1", "h2", "h3"]
+    spread = Spread([SimpleNamespace(host=host, files={"a": "a"}, missing=["a"]) for host in hosts], warn=Mock())
+    last, session = spread._living()[-1], Mock()
+    spread._sessions, spread._doors = {"h3": session}, {host: {"key": host} for host in hosts}
+    chains = Chains(spread._living(), {"a": 100})
+
+    for news in ({}, {}, {"failure": "timed out"}, {}):
+        spread._note("h3", {"has": {}, "idle": True, **news})
+        spread._direct(last, chains)
+
+    assert [call.args[0] for call in session.order.call_args_list] == [{"door": {"key": key}} for key in ("h2", "h1")]
 
 
 def test_only_hosts_of_use_open_a_port():
