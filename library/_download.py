@@ -23,7 +23,7 @@ def download(module: Module) -> Json:
     instance = Instance.of(module.settings)
     old = survey(instance, module.settings).old
     served = old.profile.options if old and old.profile.options.get("model") == repo else {}
-    hub = HubDownload(instance.layout, HubClient(*hub_environment(old)), repo)
+    hub = HubDownload(instance.layout, instance.name, HubClient(*hub_environment(old)), repo)
     folder, changed = hub.provide(kind, str(served.get("revision") or "main"), module.check_mode)
     if folder is None:
         return {"changed": changed}

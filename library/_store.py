@@ -5,6 +5,7 @@ import sys
 from ..module_utils._core.files import Json, short_digest
 from ..module_utils._core.layout import Layout
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._weights.marks import Marks
 from ..module_utils._weights.rsync_package import provide_rsync
 from ..module_utils._weights.store import DELIVERY_ARGUMENTS, Store, delivery_of, link_files
 
@@ -21,6 +22,8 @@ def store_files(module: Module) -> Json:
     delivery = delivery_of(module.params)
     checksums, sizes, sender = (delivery[name] for name in ("checksums", "sizes", "sender_uid"))
     store, folder = Store(layout), layout.models / short_digest(checksums)
+    if not module.check_mode:
+        Marks(layout, module.settings.instance).add([folder, *(layout.blobs / checksum for checksum in sizes)])
     notices: list[str] = []
     changed = bool(store.missing(sizes))
     if changed and not module.check_mode:

@@ -4,6 +4,7 @@ from ..module_utils._core.files import Json
 from ..module_utils._core.layout import Layout
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._drafter.folder import fill_folder, has_config
+from ..module_utils._weights.marks import Marks
 
 DOCUMENTATION = """
 module: drafter_folder
@@ -52,7 +53,10 @@ ARGUMENTS = {
 
 
 def link(module: Module) -> Json:
-    folder = Layout.at(module.settings.root).drafters / module.params["id"]
+    layout = Layout.at(module.settings.root)
+    folder = layout.drafters / module.params["id"]
+    if not module.check_mode:
+        Marks(layout, module.settings.instance).add([folder])
     changed = fill_folder(folder, module.params["files"], module.check_mode)
     return {"changed": changed, "path": str(folder), "has_config": has_config(folder, module.params["config"])}
 

@@ -53,6 +53,10 @@ class Layout:
         return self.root / "runtimes"
 
     @property
+    def staged(self) -> Path:
+        return self.root / "staged"
+
+    @property
     def tools(self) -> Path:
         return self.root / "tools"
 

@@ -14,6 +14,7 @@ from .._core.errors import DeployError
 from .._core.files import read_record, short_digest, waiting_turn, write_record
 from .._core.layout import Layout
 from .hub_client import HubClient, HubFile, HubUnreachable
+from .marks import Marks
 from .model import DRAFTER_FILES, UNWANTED
 from .store import Store, link_files
 
@@ -23,14 +24,17 @@ _SHA256_DIGITS = 64
 
 
 class HubDownload:
-    def __init__(self, layout: Layout, hub: HubClient, repo: str) -> None:
+    def __init__(self, layout: Layout, instance: str, hub: HubClient, repo: str) -> None:
         self._layout, self._hub, self._repo = layout, hub, repo
         self._store, self._uid = Store(layout), os.geteuid()
+        self._marks = Marks(layout, instance)
 
     def provide(self, kind: str, revision: str, check_mode: bool) -> tuple[Path | None, bool]:
         """Return the model's folder and whether it is new. In check mode a new one is None."""
         record = self._layout.memo().folder / f"hub-{short_digest([self._repo, kind, revision])}.json"
         known = read_record(record) or {}
+        if known and not check_mode:
+            self._mark(known["checksums"])
         try:
             commit, files = self._hub.listing(self._repo, revision)
         except HubUnreachable:
@@ -49,6 +53,7 @@ class HubDownload:
         # Another instance on this host may want the same files.
         with waiting_turn(self._layout.root / "hub.lock"):
             checksums = self._download(commit, files)
+        self._mark(checksums)
         links = {name: str(self._layout.blobs / checksum) for name, checksum in checksums.items()}
         link_files(self._folder(checksums), links, check_mode=False)
         write_record(record, {"files": listed, "checksums": checksums})
@@ -57,12 +62,19 @@ class HubDownload:
     def _folder(self, checksums: dict[str, str]) -> Path:
         return self._layout.models / short_digest(checksums)
 
+    def _mark(self, checksums: dict[str, str]) -> None:
+        self._marks.add([self._folder(checksums), *(self._layout.blobs / each for each in checksums.values())])
+
     def _is_whole(self, checksums: dict[str, str]) -> bool:
         folder = self._folder(checksums)
         return bool(checksums) and all((folder / name).is_file() for name in checksums)
 
     def _download(self, commit: str, files: Sequence[HubFile]) -> dict[str, str]:
         by_digest = {file.digest: file for file in files}
+        sizes = {file.digest: file.size for file in files if len(file.digest) == _SHA256_DIGITS}
+        self._marks.add(self._layout.blobs / checksum for checksum in sizes)
+        # A killed run may have left whole files.
+        self._store.admit(sizes, self._uid)
         self._store.check_room({file.digest: file.size for file in files}, self._uid)
         self._store.open_inbox(self._uid)
         with ThreadPoolExecutor(_DOWNLOADS_AT_ONCE) as pool:

@@ -78,11 +78,14 @@ class Store:
             list(pool.map(lambda checksum: self._admit(inbox / checksum, sizes[checksum]), self.missing(sizes)))
 
     def _admit(self, arrived: Path, size: int) -> None:
-        if arrived.is_symlink() or (length := _size(arrived)) is None or length < size:
-            return
-        make_folder(self._layout.blobs)
         unchecked = self._layout.blobs / f".{arrived.name}"
-        _take(arrived, unchecked)
+        if not arrived.is_symlink() and (length := _size(arrived)) is not None and length >= size:
+            make_folder(self._layout.blobs)
+            _take(arrived, unchecked)
+        # Otherwise only what a run left when it was killed during the hashing.
+        elif unchecked.is_symlink() or _size(unchecked) != size:
+            return
+        _own(unchecked)
         # The disk writes while the processor hashes.
         with ThreadPoolExecutor(1) as pool:
             written = pool.submit(sync, unchecked)
@@ -114,7 +117,10 @@ def _take(arrived: Path, destination: Path) -> None:
     else:
         shutil.copyfile(arrived, destination)
         arrived.unlink()
-    descriptor = os.open(destination, os.O_RDONLY | os.O_NOFOLLOW)
+
+
+def _own(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW)
     try:
         os.fchown(descriptor, os.geteuid(), os.getegid())
         os.fchmod(descriptor, PUBLIC)

@@ -24,7 +24,9 @@ def hub():
 def provide(hub, tmp_path):
     def provide(check_mode=False, **env):
         client = HubClient({"HF_ENDPOINT": hub.endpoint, "HF_TOKEN": TOKEN, **env}, str(tmp_path), Account.ours())
-        return HubDownload(Layout(tmp_path / "root"), client, "org/model").provide("target", "main", check_mode)
+        return HubDownload(Layout(tmp_path / "root"), "default", client, "org/model").provide(
+            "target", "main", check_mode
+        )
 
     return provide
 

@@ -1,5 +1,8 @@
 """What pruning deletes under dflash_root, and what it must not."""
 
+import hashlib
+import os
+import time
 from dataclasses import replace
 
 import pytest
@@ -9,7 +12,8 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.files import s
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.pruning import prune
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.store import link_files
+from ansible_collections.dflash.deploy.plugins.module_utils._weights.marks import Marks
+from ansible_collections.dflash.deploy.plugins.module_utils._weights.store import Store, link_files
 from tests.support.plans import plan
 
 LENT, SHARED, UNUSED = (digit * 64 for digit in "abc")
@@ -66,3 +70,58 @@ def test_a_missing_record_is_an_error_that_a_cutover_survives(tmp_path):
     instance.release_file("1").unlink()
     with pytest.raises(DeployError, match=r"1\.json is missing"):
         prune(instance, keep=2)
+
+
+def let_days_pass(root, days):
+    for path in root.rglob("*"):
+        os.utime(path, (time.time(), path.lstat().st_mtime - days * 24 * 3600), follow_symlinks=False)
+
+
+def test_what_never_reached_a_release_goes_once_nobody_has_staged_it_for_a_week(tmp_path):
+    layout = Layout(tmp_path)
+    instance, marks = Instance(layout, "default"), Marks(layout, "default")
+    deploy(instance, "1", layout.blobs / SHARED, "new")
+    abandoned = [layout.blobs / UNUSED, layout.blobs / f".{'d' * 64}", layout.incoming / "0" / ("e" * 64)]
+    resumed, own_files = layout.incoming / "0" / LENT, [layout.blobs / ("f" * 64), layout.incoming / "0/notes"]
+    for path in (*abandoned, resumed, *own_files):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    marks.add(layout.blobs / name for name in (SHARED, UNUSED, LENT))
+
+    let_days_pass(tmp_path, 6)
+    prune(instance, keep=2)
+    assert all(path.exists() for path in abandoned)
+
+    let_days_pass(tmp_path, 2)
+    marks.add([layout.blobs / LENT])
+    prune(instance, keep=2)
+    assert not any(path.exists() for path in abandoned)
+    assert all(path.exists() for path in (layout.blobs / SHARED, resumed, *own_files))
+    assert marks.ever_staged() == {layout.blobs / SHARED, layout.blobs / LENT}
+
+
+def test_a_blob_that_a_neighbour_is_staging_outlasts_the_release_that_used_it(tmp_path):
+    layout = Layout(tmp_path)
+    instance = Instance(layout, "default")
+    for name, blob in zip("1234", (LENT, UNUSED, SHARED, SHARED), strict=True):
+        Marks(layout, "default").add([layout.blobs / blob])
+        deploy(instance, name, layout.blobs / blob, "new")
+    Marks(layout, "neighbour").add([layout.blobs / LENT])
+
+    prune(instance, keep=2)
+    assert sorted(os.listdir(layout.blobs)) == [LENT, SHARED]
+
+    let_days_pass(tmp_path, 8)
+    prune(instance, keep=2)
+    assert os.listdir(layout.blobs) == [SHARED]
+
+
+@pytest.mark.parametrize(("left", "is_kept"), [(b"weights", True), (b"rubbish", False)])
+def test_a_file_whose_hashing_was_cut_short_is_checked_rather_than_sent_again(tmp_path, left, is_kept):
+    layout, checksum = Layout(tmp_path), hashlib.sha256(b"weights").hexdigest()
+    layout.blobs.mkdir()
+    (layout.blobs / f".{checksum}").write_bytes(left)
+
+    Store(layout).admit({checksum: len(left)}, os.geteuid())
+
+    assert os.listdir(layout.blobs) == [checksum] * is_kept
