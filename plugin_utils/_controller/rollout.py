@@ -23,7 +23,8 @@ def batch_sizes(hostvars: HostVars, chosen: Sequence[str], serial: Sequence[str]
 
     Idle hosts ahead of a canary get a batch of their own, since one of them may yet fail and halt the rollout.
     """
-    waiting, sizes = [_will_switch(hostvars[host]) for host in chosen], []
+    waiting = [_will_switch(hostvars[host]) for host in chosen]
+    sizes: list[str] = []
     for size in serial[:-1]:
         places = [place for place, switches in enumerate(waiting) if switches]
         if not places or size == "0":

@@ -109,4 +109,4 @@ def test_a_large_drafter_that_is_unsound_is_not_admitted(controller, host, tmp_p
     drafter = write_sparse(tmp_path / "holes.safetensors", drafter_shapes(mlp=1_500_000))
     controller.group.update(dflash_drafter=drafter, dflash_target="/srv/target", dflash_target_remote_src=True)
     controller.deploy("--tags", "weights").failed("is zero-filled")
-    assert host.sh("find /opt/dflash -path '*/blobs/*' -o -path '*/models/*'") == ""
+    assert host.sh("find /opt/dflash -path '*/dflash/blobs/*' -o -path '*/dflash/models/*'") == ""
