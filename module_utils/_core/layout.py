@@ -58,6 +58,10 @@ class Layout:
         return self.root / "runtimes"
 
     @property
+    def staged(self) -> Path:
+        return self.root / "staged"
+
+    @property
     def tools(self) -> Path:
         return self.root / "tools"
 
