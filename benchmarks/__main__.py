@@ -4,10 +4,10 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import configs, copying, rolling
+from benchmarks import calibrating, configs, copying, rolling
 from tests.support.lab import why_unavailable
 
-PARTS = {part.__name__: part for part in (*rolling.PARTS, *copying.PARTS)}
+PARTS = {part.__name__: part for part in (*rolling.PARTS, *copying.PARTS, *calibrating.PARTS)}
 VERDICTS = {True: "yes", False: "**no**", None: ""}
 
 
@@ -17,8 +17,8 @@ def main(names):
     if not names or "configs" in names:
         configs.main()
     chosen = [part for name, part in PARTS.items() if not names or name in names]
-    if chosen and (reason := why_unavailable()):
-        sys.exit(f"The other benchmarks cannot run: {reason}.")
+    if set(chosen) - set(calibrating.PARTS) and (reason := why_unavailable()):
+        sys.exit(f"The fleet's benchmarks cannot run: {reason}.")
     rows = []
     for part in chosen:
         print("" if rows else "| Measure | Ours | Baseline | Target | Met |\n|---|---|---|---|---|\n", end="")

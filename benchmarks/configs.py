@@ -72,7 +72,8 @@ def speed():
         figures = {
             "`dflash-deploy config`, s": seconds([COMMAND, "config", drafter, "--target", target], 7),
             "`dflash-deploy check`, s": seconds([COMMAND, "check", drafter], 3),
-            "peak memory of either, MB": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1000,
+            "`dflash-deploy --help`, s": seconds([COMMAND, "--help"], 7),
+            "peak memory of any, MB": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1000,
         }
         return {
             **figures,

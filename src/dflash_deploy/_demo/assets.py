@@ -75,7 +75,7 @@ def trained_drafter(
     recipe = {"config": config or drafter_config(target_folder), "prompts": PROMPTS, "max_tokens": MAX_TOKENS}
     sources = [sha256_of(source) for source in (*sorted(_TRAINER.glob("*.py")), CALIBRATION / "drafter.py")]
     folder = cache_folder() / "drafters"
-    weights = folder / f"tiny-drafter-{short_digest([_TARGET_REVISION, recipe, sources])}.safetensors"
+    weights = folder / f"tiny-drafter-{short_digest([target_folder.name, recipe, sources])}.safetensors"
     with waiting_turn(folder / ".lock"):
         if not weights.is_file():
             draft = weights.with_suffix(".partial")
