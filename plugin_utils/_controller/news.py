@@ -33,7 +33,7 @@ def relaying_bulletin(host: str, shell: Sequence[str], settings: Json) -> Iterat
     roots = [settings["root"]] if settings["root"] else [str(SYSTEM_ROOT), f"~/{HOME_ROOT}"]
     files = (f"{root}/instances/{settings['instance']}/{FILE_NAME}" for root in roots)
     words = " ".join(f"~/{shlex.quote(file[2:])}" if file.startswith("~/") else shlex.quote(file) for file in files)
-    command = shlex.join(["sh", "-c", f"tail -qn0 -F {words} & read -r _; kill $!"])
+    command = shlex.join(["sh", "-c", f"tail -qn0 -s0.3 -F {words} & read -r _; kill $!"])
     pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL
     follower = subprocess.Popen([*shell, command], stdin=pipe, stdout=pipe, stderr=nowhere)
     assert follower.stdin

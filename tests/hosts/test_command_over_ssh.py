@@ -28,7 +28,7 @@ def test_init_and_a_deploy_with_no_inventory(lab, controller, host, tmp_path):
     host.sh("echo deploy:sesame | chpasswd; echo 'deploy ALL=(ALL) ALL' > /etc/sudoers.d/deploy")
     assert "Give sudo's password with -K." in command(controller, "plan", "-i", "new.yml").err
     lab.limit("40mbit", "h1")
-    own_vllm = f"dflash_vllm_command={STANDINS}/bin/vllm"
+    own_vllm = f"{{dflash_vllm_command: {STANDINS}/bin/vllm, dflash_vllm_env: {{STANDIN_FAULT: slow}}}}"
     said = finish(start(controller, "deploy", *reach, "-bK", "-e", own_vllm, stdin=subprocess.PIPE), "sesame\n")
     assert (said.status, host.engine()) == (0, "vllm"), said.err
     assert "h1: Copying: " in said.err

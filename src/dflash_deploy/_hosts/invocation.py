@@ -8,6 +8,7 @@ import json
 import os
 import re
 import sys
+import warnings
 
 import yaml
 from ansible.config.manager import find_ini_config_file
@@ -112,6 +113,8 @@ def _passwords(words: list[str]) -> dict[str, str]:
     questions = [question for flag, question in _QUESTIONS.items() if flag in words]
     labels = (re.fullmatch(r"--vault-id=(?:(.+)@)?prompt", word) for word in words)
     questions += [f"Vault password ({label[1] or 'default'})" for label in labels if label]
+    # Given a pipe, getpass says that it reads from it, and need not also warn.
+    warnings.simplefilter("ignore", getpass.GetPassWarning)
     try:
         return {rf"{re.escape(each)}(\[.*\])?: *$": getpass.getpass(f"{each}: ", sys.stderr) for each in questions}
     except EOFError:
