@@ -11,6 +11,7 @@ from .._core.layout import Layout
 from .._releases.instance import Instance
 from .._services.handover import receive
 from .._services.launcher import become_server
+from .._services.log_keeper import keep_log
 from .watch import watch
 
 
@@ -19,9 +20,11 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     launch = commands.add_parser("launch", help="become a release's server")
     guard = commands.add_parser("guard", help="see a pending cutover to its end")
-    for command in (launch, guard):
+    keeper = commands.add_parser("keep-log", help="rotate a restored server's log while it runs")
+    for command in (launch, guard, keeper):
         command.add_argument("instance")
-    launch.add_argument("release")
+    for command in (launch, keeper):
+        command.add_argument("release")
     commands.add_parser("receive", help="become a server that is being restored in a terminal").add_argument("address")
     arguments = parser.parse_args()
     if arguments.command == "receive":
@@ -30,6 +33,8 @@ def main() -> None:
     try:
         if arguments.command == "guard":
             watch(instance)
+        elif arguments.command == "keep-log":
+            keep_log(instance, arguments.release)
         else:
             become_server(instance.release(arguments.release))
     except (DeployError, OSError) as error:

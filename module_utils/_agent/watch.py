@@ -7,6 +7,7 @@ import os
 import signal
 import time
 
+from .._core.rotating import rotate
 from .._host.processes import Process, boot_id
 from .._releases.cutover import resume, return_to_service
 from .._releases.guard import Guard
@@ -17,6 +18,7 @@ from .._releases.lock import Busy
 _POLL_INTERVAL = 0.5
 _FIRST_RETRY = 15
 _LONGEST_RETRY = 600
+_LOG_BYTES = 1 << 20
 
 
 def watch(instance: Instance) -> None:
@@ -25,6 +27,7 @@ def watch(instance: Instance) -> None:
     Guard(instance).announce()
     pause = _FIRST_RETRY
     while True:
+        rotate(instance.folder / "logs/guard.log", _LOG_BYTES)
         _wait_until_abandoned(instance)
         try:
             with instance.lock.held(GUARD):

@@ -9,9 +9,10 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from .._core.files import FORMAT, PRIVATE, Json
+from .._core.files import FORMAT, PRIVATE, Json, write_atomically
 
 GUARD = "the guard"
+_MOST_BYTES = 1 << 20
 
 
 def now() -> str:
@@ -38,6 +39,12 @@ class History:
             torn = size and os.pread(file.fileno(), 1, size - 1) != b"\n"
             file.write(b"\n" * torn + json.dumps(entry).encode() + b"\n")
             os.fsync(file.fileno())
+            if size > _MOST_BYTES:
+                self._forget_older_half()
+
+    def _forget_older_half(self) -> None:
+        newer = self.path.read_bytes()[-_MOST_BYTES // 2 :]
+        write_atomically(self.path, newer.partition(b"\n")[2], PRIVATE)
 
     def entries(self) -> list[Json]:
         """Return them oldest first, less any line that a power cut has torn."""

@@ -25,6 +25,7 @@ from .adopted import Adopted
 from .base import STOP_GRACE
 from .launcher import spawn
 from .log_file import LogTail
+from .log_keeper import open_log, start_keeper
 from .windows import start_in_window
 
 # How long a script may spend on other things before it starts its server.
@@ -142,7 +143,9 @@ class AdoptedProcess(Adopted):
             output = subprocess.DEVNULL
             # A full disk must not keep a server from being restored.
             with contextlib.suppress(OSError):
-                output = files.enter_context(self.instance.log_file(self.release.id).open("ab")).fileno()
+                output = files.enter_context(open_log(self.instance, self.release.id)).fileno()
+                if not (launch.stdout and launch.stderr):
+                    start_keeper(self.instance, self.release.id)
             return Process.find(spawn(launch, output).pid)
 
     def stop(self, grace: float = STOP_GRACE) -> None:
@@ -173,6 +176,10 @@ class AdoptedProcess(Adopted):
             elif not (parent and is_named(parent, _MIRRORS_ITS_CHILD)):
                 # Its death could hang up the terminal, or close a pipe, under a server that is still draining.
                 loop.process.signal(signal.SIGSTOP)
+
+    def read_log_from(self, since: float) -> None:
+        for tail in self._tails:
+            tail.rewind()
 
     def log(self) -> str:
         return "".join(tail.read() for tail in self._tails)

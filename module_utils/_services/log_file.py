@@ -22,5 +22,8 @@ class LogTail:
         with self._path.open("rb") as file:
             end = file.seek(0, os.SEEK_END)
             rotated = end < self._start
-            file.seek(max(0 if rotated else self._start, end - _MOST_BYTES))
+            start = 0 if rotated else self._start
+            if file.seek(max(start, end - _MOST_BYTES)) > start:
+                # Half a key would not be masked.
+                file.readline()
             return file.read().decode(errors="replace")

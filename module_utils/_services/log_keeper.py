@@ -1,0 +1,43 @@
+"""Rotating the log of a restored server that had no file of its own. Nothing else supervises such a server."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import subprocess
+import sys
+import time
+from typing import BinaryIO
+
+from .._core.rotating import rotate
+from .._releases.instance import Instance
+
+_MOST_BYTES = 50 << 20
+_INTERVAL = 2
+
+
+def open_log(instance: Instance, release_id: str) -> BinaryIO:
+    """The lock lasts for as long as any process has this file as its output."""
+    log = instance.log_file(release_id).open("ab")
+    fcntl.flock(log, fcntl.LOCK_SH)
+    return log
+
+
+def start_keeper(instance: Instance, release_id: str) -> None:
+    agent = [os.path.realpath(sys.executable), "-I", str(instance.layout.agent)]
+    quiet = subprocess.DEVNULL
+    command = [*agent, "keep-log", instance.name, release_id]
+    subprocess.Popen(command, cwd="/", stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+
+
+def keep_log(instance: Instance, release_id: str) -> None:
+    """Return once nothing writes to the log, or its release has been removed."""
+    path = instance.folder / "logs" / f"{release_id}.log"
+    with path.open("ab") as log:
+        while instance.release_file(release_id).exists():
+            try:
+                return fcntl.flock(log, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                rotate(path, _MOST_BYTES)
+            time.sleep(_INTERVAL)
+    return None
