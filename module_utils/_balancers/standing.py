@@ -1,0 +1,25 @@
+"""Whether a host's balancers send it requests. Nothing is changed."""
+
+from __future__ import annotations
+
+from .._core.errors import DeployError
+from .._core.settings import Settings
+from .rotation import _balancer, _own
+
+
+def complaints(settings: Settings, port: int) -> list[str]:
+    found = []
+    for url in settings.balancers:
+        try:
+            own = _own(_balancer(url).backends(), settings, port)
+        except DeployError as error:
+            found.append(str(error))
+            continue
+        if not own:
+            found.append(f"{url} does not list it. Add it there, or set dflash_balancer_backend.")
+        for backend in own:
+            if backend.parked:
+                found.append(f"Someone has set {backend.id} aside in {url}. Put it back there.")
+            elif not backend.healthy:
+                found.append(f"{url} does not count {backend.id} as healthy. Look at its health check.")
+    return found
