@@ -22,7 +22,9 @@ EXAMPLES = """
 
 RETURN = """
 releases:
-  description: Each kept release's C(id), C(server) and C(role), the current one first and then the way back.
+  description:
+    - Each kept release's C(id), C(server), C(role), C(adopted), C(listen), C(port) and C(tls).
+    - The current one is first, and then the way back.
   type: list
 history:
   description: Every deploy, rollback and guard action, oldest first.

@@ -8,10 +8,10 @@ description:
   - Settings that may hold a secret are checked but not returned.
 options:
   operation:
-    description: A rollback reads only the few settings that it needs.
+    description: All but a deploy read only the few settings that they need.
     type: str
     required: true
-    choices: [deploy, rollback]
+    choices: [deploy, rollback, remove, status, verify, logs, releases, prometheus]
 """
 
 EXAMPLES = """

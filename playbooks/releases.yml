@@ -8,13 +8,16 @@
         name: dflash.deploy.dflash
         rolespec_validate: false
       vars:
-        __dflash_operation: rollback
+        __dflash_operation: releases
 
     - name: Read what the host has recorded
       dflash.deploy.release_info:
         settings: "{{ __dflash }}"
-      register: __dflash_recorded
+      register: __dflash_read
+      # The overview fails these hosts, once it has shown them all.
+      ignore_unreachable: true
+      failed_when: false
 
-    - name: Show it
-      ansible.builtin.debug:
-        msg: "{{ __dflash_recorded.text }}"
+    - name: Overview
+      ansible.builtin.import_role:
+        name: dflash.deploy.overview

@@ -18,6 +18,7 @@ from .._host.accounts import Account
 from .._host.gpus import system_memory
 from .._host.ports import check_address
 from .._releases.deploy import confirm_unchanged
+from .._releases.fingerprints import note_files
 from .._releases.instance import Instance
 from .._releases.operations import rotation_of
 from .._releases.release import Release, describe
@@ -71,6 +72,8 @@ def stage_release(settings: Settings, secret: SecretSettings, staged: Staged, to
             write_atomically(path, content)
         install_agent(instance.layout)
         instance.add(release)
+    if not findings.problems and not check_mode:
+        note_files(instance, release)
     is_done = release == found.old and not findings.problems
     outcome = confirm_unchanged(instance, release, settings, check_mode) if is_done else None
     return {"changed": changed, "outcome": outcome, **_in_words(plan, found, staged, findings)}

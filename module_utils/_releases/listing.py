@@ -5,8 +5,14 @@ from __future__ import annotations
 from .._core.files import Json
 from .history import in_words
 from .instance import Instance
+from .release import Release
 
 _ENTRIES_SHOWN = 10
+
+
+def _entry(release: Release, role: str) -> Json:
+    address = {"listen": release.endpoint.listen, "port": release.endpoint.port, "tls": release.endpoint.tls}
+    return {"id": release.id, "role": role, "server": str(release), "adopted": release.adopted, **address}
 
 
 def listing(instance: Instance) -> Json:
@@ -15,11 +21,8 @@ def listing(instance: Instance) -> Json:
     if state.pending:
         roles[state.pending.order.target] = "pending"
     kept = {release.id: release for release in instance.releases()}
-    releases = [
-        {"id": each, "role": roles.get(each, "not in use"), "server": str(kept[each])}
-        for each in dict.fromkeys([*roles, *kept])
-        if each in kept
-    ]
+    in_order = [kept[each] for each in dict.fromkeys([*roles, *kept]) if each in kept]
+    releases = [_entry(release, roles.get(release.id, "not in use")) for release in in_order]
     lines = [f"{release['id']}  {release['role']:10}  {release['server']}" for release in releases] or ["No releases."]
     return {
         "releases": releases,

@@ -49,11 +49,14 @@ class AdoptedProgram(AdoptedProcess):
     def _members(self) -> set[Process]:
         return self._supervised() | super()._members()
 
+    def forget(self) -> None:
+        if hold := self._program.hold:
+            as_user(self._program.owner, lambda: Path(hold.path).unlink(missing_ok=True))
+
     def start(self, timeout: float) -> Process | None:
         if self._info("statename") == "STOPPING":
             self.stop(0)
-        if hold := self._program.hold:
-            as_user(self._program.owner, lambda: Path(hold.path).unlink(missing_ok=True))
+        self.forget()
         if self._server() or not wait_until(lambda: self._info("statename"), min(timeout, _SUPERVISORD_TIMEOUT)):
             return super().start(timeout)
         self._end_leftovers()

@@ -119,10 +119,20 @@ class AdoptedUnit(Adopted):
 
         as_user(self._unit.user, attempt)
 
-    def _allow_at_boot(self) -> None:
+    def forget(self) -> None:
+        user = self._unit.user
+        if as_user(user, self._hold_file.exists):
+            as_user(user, self._lift_hold)
+            if systemd.is_running(user):
+                self._systemctl("daemon-reload")
+
+    def _lift_hold(self) -> None:
         self._hold_file.unlink(missing_ok=True)
         with contextlib.suppress(OSError):
             self._hold_file.parent.rmdir()
+
+    def _allow_at_boot(self) -> None:
+        self._lift_hold()
         for link, target in self._unit.boot_links.items():
             if not os.path.lexists(link):
                 make_folder(Path(link).parent)

@@ -54,6 +54,15 @@ class Service(abc.ABC):
     def starts_at_boot_as_recorded(self) -> bool:
         return True
 
+    def alterations(self) -> list[str]:
+        """Say what someone has done to the files that run a server of ours, and how to mend it."""
+        return []
+
+    def forget(self) -> None:
+        """Take away what we keep for this release outside dflash_root. An adopted server is left as it is."""
+        if not self.release.adopted:
+            self.stop()
+
     def check_startable(self) -> None:
         self._check_launch(self.release.launch)
 

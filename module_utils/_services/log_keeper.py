@@ -18,7 +18,8 @@ _INTERVAL = 2
 
 def open_log(instance: Instance, release_id: str) -> BinaryIO:
     """The lock lasts for as long as any process has this file as its output."""
-    log = instance.log_file(release_id).open("ab")
+    # NFS gives a shared lock only to a reader.
+    log = instance.log_file(release_id).open("a+b")
     fcntl.flock(log, fcntl.LOCK_SH)
     return log
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+import re
 from pathlib import Path
 
 from .._core.files import write_atomically
@@ -34,6 +36,12 @@ LimitMEMLOCK=infinity
 [Install]
 WantedBy=multi-user.target
 """
+_PYTHON = re.compile(r'(?m)(?<=^ExecStart=)"([^"]*)"')
+
+
+def _directives(unit: str) -> list[str]:
+    """Ansible may find another Python than the one that wrote the unit."""
+    return [line for line in _PYTHON.sub("", unit).splitlines() if line.strip() and not line.startswith("#")]
 
 
 class OwnUnit(Service):
@@ -59,10 +67,26 @@ class OwnUnit(Service):
     def starts_at_boot_as_recorded(self) -> bool:
         return systemd.show(self._name, "UnitFileState") == "enabled"
 
-    def start(self, timeout: float) -> Process | None:
+    def _text(self) -> str:
         command = " ".join(map(systemd.quote, self.launcher()))
-        unit = _UNIT.format(release=self.release.id, command=command, grace=LONGEST_DRAIN)
-        write_atomically(self._file, unit.encode())
+        return _UNIT.format(release=self.release.id, command=command, grace=LONGEST_DRAIN)
+
+    def alterations(self) -> list[str]:
+        if not self._installed():
+            return [f"{self._file} is missing, masked, or another release's. Deploy again."]
+        text, found = self._file.read_text(), []
+        if _directives(text) != _directives(self._text()):
+            found.append(f"{self._file} has been edited. Undo that, and use dflash_vllm_args or dflash_vllm_env.")
+        elif (python := _PYTHON.search(text)) and not os.path.exists(python[1]):
+            found.append(f"{python[1]}, which {self._name} starts with, is gone. Put it back.")
+        for drop_in in sorted(systemd.UNIT_FOLDER.glob(f"{self._name}.d/*.conf")):
+            found.append(f"{drop_in} changes its unit. Delete that, and use dflash_vllm_args or dflash_vllm_env.")
+        if not self.starts_at_boot_as_recorded():
+            found.append(f"{self._name} would not start at boot. Run `systemctl enable {self._name}`.")
+        return found
+
+    def start(self, timeout: float) -> Process | None:
+        write_atomically(self._file, self._text().encode())
         # Enabling also makes systemd read the file again.
         systemd.systemctl("enable", self._name)
         return systemd.start(self._name, timeout)

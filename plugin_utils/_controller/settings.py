@@ -38,6 +38,12 @@ _READ_BY_ROLLBACK = (
     "balancer_hooks",
     "take_out_last",
 )
+_ALSO_READ_BY = {
+    "status": ("replace", "port"),
+    "verify": ("replace", "port"),
+    "logs": ("log_lines",),
+    "prometheus": ("prometheus_targets",),
+}
 
 
 def _matching(pattern: str) -> Callable[[Any], object]:
@@ -76,6 +82,8 @@ _RULES: dict[str, tuple[Callable[[Any], object], str]] = {
     "start_timeout": (lambda seconds: seconds > 0, "a positive number of seconds"),
     "confirm_timeout": (lambda seconds: seconds > 0, "a positive number of seconds"),
     "drain_timeout": (lambda seconds: 0 <= seconds <= LONGEST_DRAIN, f"from 0 to {LONGEST_DRAIN} seconds"),
+    "log_lines": (lambda count: 0 < count <= 5000, "from 1 to 5000"),
+    "prometheus_targets": (_matching(r"[^\0\n]+\.json"), "a path that ends in .json, as Prometheus requires"),
     "keep_releases": (lambda count: count >= 2, "at least 2"),
     "serial": (lambda sizes: sizes and all(map(_BATCH, sizes)), "batch sizes such as 2 or [1, 25%]"),
     "max_failures": (_matching(r"\d+%?"), "a number of hosts, or a percentage such as 10%"),
@@ -153,6 +161,10 @@ def _checked(name: str, value: Any, option: Json) -> Any:
     return converted
 
 
+def _read_by(operation: str) -> tuple[str, ...]:
+    return (*_READ_BY_ROLLBACK, *_ALSO_READ_BY.get(operation, ()))
+
+
 def _unknown_names(names: Iterable[str], known: list[str], operation: str) -> list[str]:
     def meant_for_us(name: str) -> bool:
         return name.startswith(PREFIX) or bool(difflib.get_close_matches(name, known, n=1, cutoff=0.88))
@@ -164,7 +176,7 @@ def _unknown_names(names: Iterable[str], known: list[str], operation: str) -> li
         if meant_for_us(name.lower())
     ]
     # A slip in a setting that only a deploy reads must not stand in the way of a rollback.
-    suggestions = tuple(f" {PREFIX}{name}?" for name in _READ_BY_ROLLBACK)
+    suggestions = tuple(f" {PREFIX}{name}?" for name in _read_by(operation))
     return [problem for problem in problems if operation == "deploy" or problem.endswith(suggestions)]
 
 
@@ -174,7 +186,7 @@ def read_settings(names: Iterable[str], value_of: Callable[[str], Any], operatio
     problems = _unknown_names(names, [PREFIX + name for name in spec], operation)
     values = {}
     for name, option in spec.items():
-        needed = operation == "deploy" or name in _READ_BY_ROLLBACK
+        needed = operation == "deploy" or name in _read_by(operation)
         try:
             values[name] = _checked(name, value_of(PREFIX + name) if needed else None, option)
         except DeployError as error:

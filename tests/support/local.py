@@ -104,6 +104,10 @@ class LocalHost:
         for instance in (self.instance, *self.instance.neighbours()):
             for release in instance.releases():
                 kill_tree(service_for(instance, release).processes())
+        # A removal leaves a restored server with no record.
+        kill_tree(
+            each for each in all_processes() if each.link("cwd") == str(self.folder) and listens([each], self.port)
+        )
         pids = {process.pid for process in self._started if process.poll() is None}
         kill_tree(process for process in all_processes() if process.pid in pids)
         for process in self._started:

@@ -56,6 +56,10 @@ dflash_instance: default
 dflash_root:
 dflash_report_dir:
 
+# After the deploy
+dflash_log_lines: 50
+dflash_prometheus_targets: dflash-targets.json
+
 # Load balancers
 dflash_balancers: []
 dflash_balancer_backend:

@@ -131,6 +131,7 @@ argument_specs:
       dflash_rollback_to:
         description: >-
           Where rollback.yml goes: previous, an earlier release's id, or nothing to leave no server.
+          For remove.yml, nothing allows a host to end with no server that answers.
         type: str
         default: previous
       dflash_keep_releases:
@@ -183,6 +184,14 @@ argument_specs:
       dflash_report_dir:
         description: Where the controller keeps each run's report. By default ~/.local/state/dflash-deploy/reports.
         type: str
+      dflash_log_lines:
+        description: How many lines of each log logs.yml shows. At most 5000.
+        type: int
+        default: 50
+      dflash_prometheus_targets:
+        description: The file on the controller that prometheus.yml writes. The first chosen host's value counts.
+        type: str
+        default: dflash-targets.json
       dflash_instance:
         description: The name of this server, where a host carries several.
         type: str

@@ -72,6 +72,7 @@ class Vllm(Engine):
         return {
             "vllm:num_requests_running": self.open_requests,
             "vllm:num_requests_waiting": 0,
+            "vllm:kv_cache_usage_perc": 0,
             "vllm:generation_tokens_total": self.generated_tokens,
             **(self.drafter.counters() if self.drafter and self._reports else {}),
         }

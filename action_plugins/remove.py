@@ -1,0 +1,7 @@
+from __future__ import annotations
+
+from ..plugin_utils._controller.switching import Switching
+
+
+class ActionModule(Switching):
+    module = "dflash.deploy.remove"

@@ -1,0 +1,42 @@
+from __future__ import annotations
+
+from ..module_utils._core.files import Json
+from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._operating.status import status_of
+
+DOCUMENTATION = """
+module: status
+short_description: Say how a host's server is doing, and how it differs from its record
+description:
+  - Changes nothing. Trouble is returned as C(problem), and does not fail the task.
+extends_documentation_fragment:
+  - dflash.deploy.common
+options:
+  probe:
+    description: Also send the probes of the gate that the release passed.
+    type: bool
+    default: false
+"""
+
+EXAMPLES = """
+- name: Look at the server
+  dflash.deploy.status:
+    settings: "{{ __dflash }}"
+"""
+
+RETURN = """
+status:
+  description:
+    - C(release), C(server), C(engine), C(adopted), C(address), C(healthy), C(acceptance_length), C(vram_mib),
+      C(guard) and C(probes), each null where it is unknown or does not apply.
+    - The lists C(faults), C(drift) and C(notes); and C(problem), which joins the first two or is null.
+  type: dict
+"""
+
+
+def look(module: Module) -> Json:
+    return {"status": status_of(module.settings, module.params["probe"])}
+
+
+if __name__ == "__main__":
+    run_module({**SETTINGS_ARGUMENT, "probe": {"type": "bool", "default": False}}, look)

@@ -1,0 +1,1 @@
+"""After the deploy: looking at a host, and leaving it."""

@@ -1,0 +1,93 @@
+"""Telling our files under dflash_root from the operator's, whose disk it may be. A name alone is seldom enough."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from .._core.layout import Layout
+from .._releases.instance import Instance
+
+# What a folder is renamed to before it is deleted, since that may take its marks first.
+DOOMED = ".dflash-removed-"
+# The locks go last, so that a removal that was cut short still knows the folder.
+_MARKS = ("state.json", "releases", "claim.lock", "lock")
+_ID = "[0-9a-f]{12}"
+
+
+def is_installed(instance: Instance) -> bool:
+    return any((instance.folder / mark).exists() for mark in _MARKS)
+
+
+def of_instance(instance: Instance) -> list[Path]:
+    """Logs are listed one by one, since a restored server may be writing to one."""
+    if not is_installed(instance):
+        return []
+    rest = [path for path in _named(instance.folder, ".*") if path.name not in ("logs", *_MARKS)]
+    marks = [instance.folder / mark for mark in _MARKS if (instance.folder / mark).exists()]
+    return [*_named(instance.folder / "logs", ".*"), *rest, *marks]
+
+
+def shared(layout: Layout, known_drafters: Collection[str]) -> list[Path]:
+    """Return what the instances share, in an order that leaves the evidence for each until it has gone."""
+    inboxes = _named(layout.incoming, r"\d+")
+    return [
+        *(path for folder in folders(layout) for path in _named(folder, f"{re.escape(DOOMED)}.*")),
+        *_drafter_files(layout, known_drafters),
+        *(link for folder in _named(layout.models, _ID) for link in _links_to_blobs(layout, folder)),
+        *_installations(layout),
+        *_named(layout.blobs, r"\.?[0-9a-f]{64}"),
+        *(path for inbox in inboxes for path in _named(inbox, "landing|[0-9a-f]{40}|[0-9a-f]{64}")),
+        *_named(layout.memo().folder, rf"\.?((hub-)?{_ID}\.(json.*|lock)|calibration\.lock)"),
+        *([layout.calibration] if (layout.calibration / "_calibration").is_dir() else []),
+        *_named(layout.root, r"blobs\.lock|hub\.lock|agent\.pyz|\.agent\.pyz\..*"),
+    ]
+
+
+def folders(layout: Layout) -> list[Path]:
+    return [layout.root, layout.runtimes, layout.tools, layout.tools / "python", layout.tools / "supervisor"]
+
+
+def empty_inboxes(layout: Layout) -> list[Path]:
+    """A transfer leaves its inbox behind, with no file of ours to lead to it."""
+    return [inbox for inbox in _named(layout.incoming, r"\d+") if inbox.is_dir() and not any(inbox.iterdir())]
+
+
+def _named(folder: Path, pattern: str) -> list[Path]:
+    return sorted(path for path in folder.iterdir() if re.fullmatch(pattern, path.name)) if folder.is_dir() else []
+
+
+def _links_to_blobs(layout: Layout, folder: Path) -> list[Path]:
+    links = [path for path in folder.rglob("*") if path.is_symlink()] if not folder.is_symlink() else []
+    return [link for link in links if Path(os.readlink(link)).parent == layout.blobs]
+
+
+def _drafter_files(layout: Layout, known: Collection[str]) -> Iterator[Path]:
+    for folder in _named(layout.drafters, _ID):
+        weights = _named(folder, r".*\.safetensors")
+        if str(folder) in known or (weights and all(map(Path.is_symlink, weights))):
+            yield from _named(folder, r"config\.json")
+            yield from (path for path in _named(folder, ".*") if path.is_symlink() or path in weights)
+
+
+def _installations(layout: Layout) -> Iterator[Path]:
+    uvs = [uv for folder in _named(layout.tools, r"uv-\d[\d.]*") if (uv := folder / "bin/uv").is_file()]
+    # uv's cache is there only after an installation that did not end.
+    caches = _named(layout.tools, "uv-cache") if uvs else []
+    for runtime in _named(layout.runtimes, "vllm-.+-(cuda|cpu)"):
+        settings = runtime / "pyvenv.cfg"
+        half_built = caches and settings.is_file() and "\nuv = " in settings.read_text(errors="replace")
+        if (runtime / "installed.json").is_file() or half_built:
+            yield runtime
+    yield from _named(layout.runtimes, r"\.lock")
+    yield from _links_to_blobs(layout, layout.tools / "wheels")
+    library = layout.tools / "supervisor/supervisor"
+    # Ours is only the part that runs.
+    if (library / "supervisord.py").is_file() and not (library / "skel").exists():
+        yield library
+    if uvs:
+        yield from _named(layout.tools / "python", r"cpython-.*|\.lock|\.temp|\.gitignore")
+    yield from caches
+    yield from uvs

@@ -1,0 +1,23 @@
+---
+- name: Show the servers' logs
+  hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
+  gather_facts: false
+  tasks:
+    - name: Settings
+      ansible.builtin.import_role:
+        name: dflash.deploy.dflash
+        rolespec_validate: false
+      vars:
+        __dflash_operation: logs
+
+    - name: Read the last lines
+      dflash.deploy.log_info:
+        settings: "{{ __dflash }}"
+      register: __dflash_read
+      # The overview fails these hosts, once it has shown them all.
+      ignore_unreachable: true
+      failed_when: false
+
+    - name: Overview
+      ansible.builtin.import_role:
+        name: dflash.deploy.overview

@@ -1,0 +1,34 @@
+---
+- name: Prepare
+  hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
+  gather_facts: false
+  tasks:
+    - name: Settings
+      ansible.builtin.import_role:
+        name: dflash.deploy.dflash
+        rolespec_validate: false
+      vars:
+        __dflash_operation: remove
+
+- name: Remove in batches, past any host that fails
+  hosts: gpu_hosts
+  gather_facts: false
+  serial: "{{ lookup('dflash.deploy.rollout', 'serial') }}"
+  ignore_unreachable: true
+  tasks:
+    - name: Switch this batch
+      block:
+        - name: Removal
+          ansible.builtin.import_role:
+            name: dflash.deploy.cutover
+            tasks_from: remove
+      rescue:
+        # A batch that failed outright would end the run before the summary, which fails these hosts.
+        - name: Leave the failure to the summary
+          ansible.builtin.meta: noop
+
+- name: Sum up
+  hosts: gpu_hosts
+  gather_facts: false
+  roles:
+    - role: dflash.deploy.summary

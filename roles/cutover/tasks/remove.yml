@@ -1,0 +1,9 @@
+---
+- name: Batch
+  ansible.builtin.import_tasks: batch.yml
+
+- name: Restore the original server, verify it, and take away the rest
+  dflash.deploy.remove:
+    settings: "{{ __dflash }}"
+    batch: "{{ __dflash_batch.names }}"
+  register: __dflash_outcome

@@ -1,0 +1,12 @@
+---
+- name: Read where the server listens
+  dflash.deploy.release_info:
+    settings: "{{ __dflash }}"
+  register: __dflash_read
+  # The overview fails these hosts, once it has written the others.
+  ignore_unreachable: true
+  failed_when: false
+
+- name: Overview
+  ansible.builtin.import_role:
+    name: dflash.deploy.overview

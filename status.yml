@@ -1,0 +1,3 @@
+---
+- name: Show how gpu_hosts are doing
+  ansible.builtin.import_playbook: playbooks/status.yml
