@@ -115,7 +115,7 @@ def _clear(instance: Instance, serving: Release | None, restored: Json, check_mo
             service_for(instance, release).forget()
         Guard(instance).release()
         _delete([*doomed, *([] if others else belongings.empty_inboxes(layout))], instance)
-    figures = {name: restored[name] for name in ("replaced", "serving", "outage_seconds") if name in restored}
+    figures: Json = {name: restored[name] for name in ("replaced", "serving", "outage_seconds") if name in restored}
     report = {"changed": True, "result": "would remove" if check_mode else "removed", "note": " ".join(notes)}
     return {**({"serving": describe(serving)} if serving else {}), **figures, **report, "left": list(map(str, left))}
 
