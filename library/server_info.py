@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from ..module_utils._adoption.overview import overview
+from ..module_utils._adoption.first_look import first_look
 from ..module_utils._core.module import run_module
 
 DOCUMENTATION = """
@@ -31,4 +31,4 @@ needs_root:
 """
 
 if __name__ == "__main__":
-    run_module({}, lambda module: overview())
+    run_module({}, lambda module: first_look())

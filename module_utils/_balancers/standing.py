@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from .._core.errors import DeployError
 from .._core.settings import Settings
-from .rotation import _balancer, _own
+from .rotation import balancer_at, own_backends
 
 
 def complaints(settings: Settings, port: int) -> list[str]:
     found = []
     for url in settings.balancers:
         try:
-            own = _own(_balancer(url).backends(), settings, port)
+            own = own_backends(balancer_at(url).backends(), settings, port)
         except DeployError as error:
             found.append(str(error))
             continue

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TypeVar
 
-from .._balancers.rotation import Absence
+from .._balancers.absence import Absence
 from .._core.errors import DeployError
 from .._core.files import Json, damaged, make_folder, read_record, write_record
 from .._core.layout import SYSTEM_ROOT, Layout

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._agent import watch
-from ansible_collections.dflash.deploy.plugins.module_utils._balancers import rotation
+from ansible_collections.dflash.deploy.plugins.module_utils._balancers import absence
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.haproxy import Haproxy
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.rotation import Rotation
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
@@ -189,12 +189,12 @@ def test_the_inventory_corrects_a_wrong_hook(host, steps):
 @pytest.mark.slow
 def test_a_host_that_its_balancer_rejects_fails_every_run_until_that_is_mended(host, steps, haproxy, monkeypatch):
     balanced = {"balancers": [haproxy.url]}
-    monkeypatch.setattr(rotation, "_RETURN_TIMEOUT", 1)
+    monkeypatch.setattr(absence, "_RETURN_TIMEOUT", 1)
     haproxy._ask(f"set server llm/ours check-port {haproxy.idle_port}")
     assert "does not count llm/ours as healthy" in steps.deploy(**balanced)["msg"]
     with pytest.raises(DeployError, match="answers, but is not back in service"):
         steps.deploy(**balanced)
 
-    monkeypatch.setattr(rotation, "_RETURN_TIMEOUT", 30)
+    monkeypatch.setattr(absence, "_RETURN_TIMEOUT", 30)
     haproxy._ask(f"set server llm/ours check-port {host.port}")
     assert (steps.deploy(**balanced)["result"], host.instance.absence.is_over()) == ("unchanged", True)

@@ -7,8 +7,9 @@ import urllib.request
 
 import pytest
 
+from ansible_collections.dflash.deploy.plugins.module_utils._balancers.absence import Absence
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.haproxy import Haproxy
-from ansible_collections.dflash.deploy.plugins.module_utils._balancers.rotation import Absence, Rotation
+from ansible_collections.dflash.deploy.plugins.module_utils._balancers.rotation import Rotation
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
 from tests.support.balancers import HAPROXY, haproxy_command, running

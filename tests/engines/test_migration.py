@@ -12,10 +12,13 @@ from tests.support import engines, training
 from tests.support.lab import Lab, why_unavailable
 from tests.support.lab_hosts import PORT, LabHost, lab_controller
 from tests.support.models import drafter_shapes, write_weights
+from tests.support.playbooks import REPO
 
 pytestmark = [pytest.mark.vllm, pytest.mark.hosts]
 
 START_TIMEOUT = 600
+METRICS = f"http://127.0.0.1:{PORT}/metrics"
+ALERT_RULES = REPO / "roles/prometheus/files/dflash.rules.yml"
 
 
 @pytest.fixture(scope="module")
@@ -66,6 +69,9 @@ def there_and_back(host, controller, old_engine):
     assert "(2, 11, 19, 28)" in host.sh("journalctl --unit dflash-vllm-default")
     config = json.loads(host.sh("cat /opt/dflash/drafters/*/config.json"))
     assert config["num_attention_heads"] == 6
+    controller.run("verify.yml").succeeded().says("probes: passed")
+    metrics = host.sh("python3", input=f"import urllib.request as web; print(web.urlopen('{METRICS}').read())")
+    assert [name for name in re.findall(r"vllm:\w+", ALERT_RULES.read_text()) if f"{name}{{" not in metrics] == []
 
     print(controller.rollback().succeeded().row("h1"))
     assert (host.engine(), host.is_enabled("old")) == (old_engine, True)

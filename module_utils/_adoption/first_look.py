@@ -13,7 +13,7 @@ from .._host.gpus import read_gpus
 from .running import RunningServer, running_servers
 
 
-def overview() -> Json:
+def first_look() -> Json:
     try:
         gpus, no_gpus = [{"name": gpu.name, "total_mib": gpu.total_mib} for gpu in read_gpus()], None
     except DeployError as error:
