@@ -40,10 +40,10 @@ class Case:
             return []
         if config.get(HOLDS_GUESSES):
             self.notes.append(
-                "The config.json beside the weights was rebuilt earlier, so its fields are still guesses. "
-                f"Delete it to rebuild afresh, or take out its {HOLDS_GUESSES} to vouch for it."
+                f"The config.json beside the weights was rebuilt earlier, so the fields in its {HOLDS_GUESSES} "
+                "are still guesses. Delete it to rebuild afresh, or take out that entry to vouch for them."
             )
-        return [self._published("config shipped with the weights", config)]
+        return self._published("config shipped with the weights", config)
 
     def hub(self, config: Json | None) -> list[Evidence]:
         if config is None:
@@ -53,7 +53,7 @@ class Case:
             reason = problem or "it is no drafter's"
             self.notes.append(f"The hub's config is not used, being for other weights: {reason}.")
             return []
-        return [self._published("config on the hub", config)]
+        return self._published("config on the hub", config)
 
     def proven(self) -> list[Evidence]:
         from_target = {"vocab_size": self.target.vocab_size, "num_target_layers": self.target.layers}
@@ -112,8 +112,14 @@ class Case:
     def _stated(self, config: Json) -> Json:
         return spell_out_use_swa(stated(config, self.drafter.layers), self.drafter.layers)
 
-    def _published(self, source: str, config: Json) -> Evidence:
-        return self._checked(Evidence(source, self._stated(config), guess=bool(config.get(HOLDS_GUESSES))))
+    def _published(self, source: str, config: Json) -> list[Evidence]:
+        """A config that we wrote lists its guesses. What it leaves unsaid is one too."""
+        values, guessed = self._checked(Evidence(source, self._stated(config))).values, config.get(HOLDS_GUESSES)
+        if not guessed:
+            return [Evidence(source, values)]
+        written = canonical(config) if isinstance(guessed, list) else {}
+        sure = {name: values[name] for name in values if name in written and name.rpartition(".")[2] not in guessed}
+        return [Evidence(source, sure), Evidence(source, values, guess=True)]
 
     def _checked(self, evidence: Evidence) -> Evidence:
         if problem := contradiction(evidence.values, self.drafter, self.ids):
