@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import subprocess
@@ -15,7 +16,7 @@ from .._core.errors import DeployError
 from .._core.files import Json, make_folder, waiting_turn
 from .._engines.client import Endpoint, RequestError
 from .._engines.logs import relevant_lines
-from .._host.spare import spare_bytes, spare_gpu_bytes
+from .._host.spare import roomiest_gpu, spare_bytes
 
 MOST_PROMPTS = 64
 MOST_TOKENS = 4096
@@ -67,12 +68,14 @@ class Workshop:
                 "drafter_files": drafter_files,
                 "answer_tokens": length,
                 "replies": self._replies(self.server, question.prompts, length) if self.server else None,
-                "seconds": deadline - time.monotonic(),
                 "cache": str(self.cache),
-                "spare_bytes": spare_bytes(),
-                "spare_gpu_bytes": spare_gpu_bytes(),
             }
-            return self._run(job)
+            gpu, gpu_bytes = roomiest_gpu()
+            if gpu:
+                # The card may fill up meanwhile, or admit only one process.
+                with contextlib.suppress(_Crash):
+                    return self._run(job, deadline, gpu, gpu_bytes)
+            return self._run(job, deadline, "", 0)
 
     def _replies(self, server: Endpoint, prompts: Sequence[str], length: int) -> list[Json]:
         """One at a time, so that the server's clients hardly notice."""
@@ -86,9 +89,12 @@ class Workshop:
             raise DeployError(f"The server on {server} did not answer calibration's prompts. {error}") from error
         return replies
 
-    def _run(self, job: Json) -> Json:
+    def _run(self, job: Json, deadline: float, gpu: str, gpu_bytes: int) -> Json:
+        limits = {"seconds": deadline - time.monotonic(), "spare_bytes": spare_bytes(), "spare_gpu_bytes": gpu_bytes}
         env = {
             **os.environ,
+            # CUDA reads this only once, and any import may be what starts it.
+            "CUDA_VISIBLE_DEVICES": gpu,
             "PYTHONPATH": str(self.library),
             "HF_HUB_OFFLINE": "1",
             # Threads that spin while they wait would take the processor from a live server.
@@ -96,7 +102,7 @@ class Workshop:
         }
         news: Json = {}
         with tempfile.TemporaryFile("w+") as question, tempfile.TemporaryFile("w+", errors="replace") as errors:
-            json.dump(job, question)
+            json.dump({**job, **limits}, question)
             question.seek(0)
             command = [self.python, "-m", "_calibration"]
             with subprocess.Popen(
@@ -119,9 +125,15 @@ class Workshop:
             raise LacksLibrary(
                 f"Calibration needs PyTorch and transformers, and {self.python} has no {news['lacking']}."
             )
+        if "refusal" in news:
+            raise DeployError(news["refusal"])
         said = "".join(f"\n  {line}" for line in relevant_lines(errors)) or " It may have run out of memory."
-        raise DeployError(news.get("refusal") or f"Calibration ended with status {status}.{said}")
+        raise _Crash(f"Calibration ended with status {status}.{said}")
 
 
 class LacksLibrary(DeployError):
+    pass
+
+
+class _Crash(DeployError):
     pass

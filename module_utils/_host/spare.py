@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 from pathlib import Path
 
 from .._core.errors import DeployError
-from .gpus import read_gpus, system_memory
+from .gpus import Gpu, read_gpus, system_memory
 
 # The rest is left for the server to grow into.
 _SHARE = 0.75
@@ -33,12 +34,17 @@ def spare_bytes() -> int:
     return int(_SHARE * min(free))
 
 
-def spare_gpu_bytes() -> dict[str, int]:
-    """By UUID. A card that gives no figure has none to spare."""
+def roomiest_gpu() -> tuple[str, int]:
+    """Return its UUID and its spare bytes. A card that gives no figure has none to spare."""
+    spare = {"": 0}
     with contextlib.suppress(DeployError):
-        return {
-            gpu.uuid: int(_GPU_SHARE * (gpu.total_mib - gpu.used_mib - gpu.reserved_mib)) << 20
-            for gpu in read_gpus()
-            if gpu.uuid and gpu.total_mib and gpu.used_mib is not None and not gpu.mig
-        }
-    return {}
+        for gpu in filter(_is_visible, read_gpus()):
+            if gpu.uuid and gpu.total_mib and gpu.used_mib is not None and not gpu.mig:
+                spare[gpu.uuid] = int(_GPU_SHARE * (gpu.total_mib - gpu.used_mib - gpu.reserved_mib)) << 20
+    return max(spare.items(), key=lambda each: each[1])
+
+
+def _is_visible(gpu: Gpu) -> bool:
+    """CUDA takes an index, or the start of a UUID."""
+    names = map(str.strip, os.environ.get("CUDA_VISIBLE_DEVICES", str(gpu.index)).split(","))
+    return any(name == str(gpu.index) or (name and (gpu.uuid or "").startswith(name)) for name in names)

@@ -35,7 +35,8 @@ class Job:
     seconds: float
     cache: str
     spare_bytes: int
-    spare_gpu_bytes: dict[str, int]
+    # On the one card that is visible, if any is.
+    spare_gpu_bytes: int
 
 
 def tell(**news: object) -> None:

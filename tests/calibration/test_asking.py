@@ -1,12 +1,13 @@
 """What is asked of a calibration, and what is made of its answer. A script stands in for PyTorch's part."""
 
 import json
+import os
 import sys
 
 import pytest
 
 from tests.support.cli import cli
-from tests.support.gpus import STANDINS
+from tests.support.gpus import STANDINS, Gpus
 from tests.support.local import LocalHost
 from tests.support.models import write_drafter, write_target
 
@@ -80,3 +81,17 @@ def test_refusals(calibrate, tmp_path, text, phrase):
 def test_a_python_without_pytorch(calibrate, tmp_path):
     (tmp_path / "python").write_text(f'#!/bin/sh\nexec {sys.executable} -S "$@"\n')
     calibrate().refused("has no torch", "make setup-all")
+
+
+@pytest.mark.parametrize(("visible", "cards"), [(None, [0]), ("1", [1]), (Gpus().uuids[1][:12], [1]), ("", [])])
+def test_only_an_allowed_gpu_is_shown_and_the_cpu_takes_over_from_it(calibrate, tmp_path, monkeypatch, visible, cards):
+    monkeypatch.setenv("PATH", f"{STANDINS / 'bin'}:{os.environ['PATH']}")
+    monkeypatch.setenv("CUDA_STANDIN_DIR", str(Gpus().write(tmp_path / "gpus")))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if visible is not None:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    crash = f'echo "$CUDA_VISIBLE_DEVICES" >> {tmp_path}/shown; [ -z "$CUDA_VISIBLE_DEVICES" ] || exit 1; exec'
+    (tmp_path / "python").write_text((tmp_path / "python").read_text().replace("\nexec", f"\n{crash}"))
+    assert calibrate().status == 0
+    assert (tmp_path / "shown").read_text().splitlines() == [*(Gpus().uuids[card] for card in cards), ""]
+    assert json.loads((tmp_path / "job.json").read_text())["spare_gpu_bytes"] == 0

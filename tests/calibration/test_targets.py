@@ -3,6 +3,7 @@
 import importlib
 import json
 import string
+from unittest import mock
 
 import pytest
 
@@ -34,6 +35,7 @@ MODELS = {
         {"text_config": HYBRID, "vision_config": VISION},
     ),
     "experts": ("qwen3_moe", "AutoModelForCausalLM", {**SMALL, **EXPERTS}),
+    "no fused attention": ("gpt_oss", "AutoModelForCausalLM", {**SMALL, "num_local_experts": 4}),
     "scaled embeddings and windows": ("gemma3_text", "AutoModelForCausalLM", {**SMALL, "sliding_window": 4}),
 }
 TOKENS = [[5, 9, 2, 7, 7, 30, 11, 4, 8], [3, 8, 21]]
@@ -117,7 +119,7 @@ def job_for(ours, folder, drafter, **changes):
         "seconds": 600,
         "cache": str(folder / "cache"),
         "spare_bytes": 1 << 33,
-        "spare_gpu_bytes": {},
+        "spare_gpu_bytes": 0,
     }
     return ours("job").Job(**{**values, **changes})
 
@@ -166,6 +168,21 @@ def test_memory_is_checked_first_and_recorded_states_outlast_a_spent_budget(ours
     calibrate()
     result = calibrate(seconds=0)
     assert (result["finished"], result["findings"]) == (False, {})
+
+
+def test_a_gpu_is_capped_and_long_prompts_count_by_their_square_without_fused_attention(ours, tmp_path):
+    from tests.support.models import write_drafter
+
+    save_model(tmp_path, "no fused attention")
+    drafter = write_drafter(tmp_path / "drafter/drafter.safetensors", taps=2)
+    job = job_for(ours, tmp_path, drafter, replies=[], spare_bytes=3 << 30, spare_gpu_bytes=2 << 30)
+    target = ours("target").Target(tmp_path)
+    with pytest.raises(ours("job").Refusal, match=r"needs 4\.0 GiB"):
+        ours("room").choose_room(job, target, 0, [8192])
+    with mock.patch("torch.cuda") as cuda:
+        cuda.get_device_properties.return_value.total_memory = 8 << 30
+        assert ours("room").choose_room(job, target, 0, [100]).device == "cuda"
+    cuda.set_per_process_memory_fraction.assert_called_once_with(0.25)
 
 
 def test_another_models_answers_are_refused(ours, calibrate):
