@@ -15,6 +15,8 @@ _TOLERANCE_ABOVE_REBUILT = 0.95
 MORE_SLOTS = 4
 _NEARLY_PERFECT = 0.15
 _FEWEST_LEVEL_SLOTS = 5
+# Between losses this small, a ratio means nothing.
+_NOISE = 0.0003
 
 
 def trained_slots(losses: Sequence[float]) -> int | None:
@@ -28,7 +30,8 @@ def trained_slots(losses: Sequence[float]) -> int | None:
         is_level = worst <= min(1.25 * max(losses[: count // 2]) + 0.003, _NEARLY_PERFECT)
         if is_level and statistics.fmean(losses[count:]) > 3 * worst + 0.01:
             # The first slot beyond may be only a little worse, and sizes are seldom odd.
-            return count - (count % 2 == 0 and losses[count - 1] > 1.5 * statistics.median(losses[:count]))
+            is_worse = losses[count - 1] > 1.5 * statistics.median(losses[:count]) + _NOISE
+            return count - (count % 2 == 0 and is_worse)
     return None
 
 
