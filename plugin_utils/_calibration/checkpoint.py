@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from .job import Refusal
@@ -37,10 +37,23 @@ class Checkpoint:
         self._dtypes: dict[str, str] = {}
         self.sizes: dict[str, int] = {}
         for path in files:
-            with safe_open(path, "pt") as file:
-                for name in file.keys():  # noqa: SIM118
-                    self._files[name], self._dtypes[name] = path, file.get_slice(name).get_dtype()
-                    self.sizes[name] = math.prod(file.get_slice(name).get_shape())
+            try:
+                self._list(path)
+            except SafetensorError as error:
+                raise Refusal(f"{path} is damaged or cut short ({error}). Download it again.") from None
+
+    def _list(self, path: Path) -> None:
+        with safe_open(path, "pt") as file:
+            for name in file.keys():  # noqa: SIM118
+                self._files[name], self._dtypes[name] = path, file.get_slice(name).get_dtype()
+                self.sizes[name] = math.prod(file.get_slice(name).get_shape())
+
+    @property
+    def is_packed(self) -> bool:
+        return any(dtype not in _FLOATS for dtype in self._dtypes.values())
+
+    def is_unquantised(self, name: str) -> bool:
+        return name in self and not self._dtypes[name].startswith("F8")
 
     def __contains__(self, name: str) -> bool:
         """Say whether `tensor` can give it."""

@@ -27,16 +27,23 @@ class Target:
             with without_weights():
                 self.model = transformers.AutoModel.from_config(self.config, dtype=torch.float32).eval()
             self.tokenizer = transformers.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
-        except (OSError, ValueError, KeyError, ImportError) as error:
+        # The tokenizers library raises a bare Exception, and a layer too large to allocate a RuntimeError.
+        except Exception as error:
+            if self._checkpoint.is_packed:
+                _refuse_if_quantised(folder)
             raise Refusal(
                 f"transformers {transformers.__version__} cannot build the target or its tokenizer, and a model's own "
                 f"code is never run: {' '.join(str(error).split())[:200]}"
             ) from error
+        # Without its vocabulary file, a tokenizer is built from the special tokens alone.
+        if 2 * len(self.tokenizer) < self.config.vocab_size:
+            raise Refusal(f"The target {folder} lacks its tokenizer's vocabulary. Fetch tokenizer.json into it.")
         lists = (each for each in self.model.named_modules() if isinstance(each[1], nn.ModuleList))
         self._layers_name, self.layers = next(each for each in lists if len(each[1]) == self.config.num_hidden_layers)
         table = self.model.get_input_embeddings()
         self._table_name = next(f"{name}.weight" for name, each in self.model.named_modules() if each is table)
         self._prefix = self._find_prefix()
+        self._head_name = self._find_head()
         self.device = "cpu"
 
     def _find_prefix(self) -> str:
@@ -48,23 +55,29 @@ class Target:
         prefix = min(prefixes, key=lambda each: len(missing[each]))
         if not missing[prefix]:
             return prefix
-        if quantised := getattr(self._whole_config, "quantization_config", None):
-            raise Refusal(
-                f"The target is quantised with {dict(quantised).get('quant_method')}, which calibration cannot load. "
-                "Calibrate against its bfloat16 or FP8 original: the result holds for both."
-            )
+        _refuse_if_quantised(self.folder)
         raise Refusal(
             f"The target has no floating-point tensor for {missing[prefix][0]}, which transformers needs. "
             "If it is quantised, calibrate against its bfloat16 or FP8 original."
         )
+
+    def _find_head(self) -> str:
+        """The embeddings of a model that does not tie them would give nonsense for answers, and no error."""
+        is_tied = any(getattr(each, "tie_word_embeddings", False) for each in (self.config, self._whole_config))
+        tied = [self._prefix + self._table_name] if is_tied else []
+        name = next(iter(self._checkpoint.ending_in("lm_head.weight") or tied), "")
+        if not self._checkpoint.is_unquantised(name):
+            raise Refusal(
+                "The target has no lm_head.weight in 16 or 32 bits. If it is quantised, calibrate against its original."
+            )
+        return name
 
     def embeddings(self) -> Tensor:
         """As stored, and without the factor that some models apply: vLLM's drafter does not apply it."""
         return self._checkpoint.stored(self._prefix + self._table_name)
 
     def head(self) -> Tensor:
-        own = self._checkpoint.ending_in("lm_head.weight")
-        return self._checkpoint.stored(own[0]) if own else self.embeddings()
+        return self._checkpoint.stored(self._head_name)
 
     def layer_bytes(self) -> list[int]:
         return [4 * sum(each.numel() for each in layer.parameters()) for layer in self.layers]
@@ -123,6 +136,15 @@ class Target:
             for number, layer in enumerate(self.layers):
                 hooks.enter_context(layer.register_forward_hook(functools.partial(note, number)))
             return self.model(input_ids=tokens.to(self.device), use_cache=False).last_hidden_state
+
+
+def _refuse_if_quantised(folder: Path) -> None:
+    config = json.loads((folder / "config.json").read_bytes())
+    if quantised := {**config, **(config.get("text_config") or {})}.get("quantization_config"):
+        raise Refusal(
+            f"The target is quantised with {quantised.get('quant_method')}, which calibration cannot load. "
+            "Calibrate against its bfloat16 or FP8 original: the result holds for both."
+        )
 
 
 def _weight_files(folder: Path) -> list[Path]:

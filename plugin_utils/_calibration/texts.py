@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
+from jinja2 import TemplateError
 from transformers import GenerationConfig
 
 from .job import Clock, Json, OutOfTime, Refusal
@@ -27,7 +28,12 @@ class Text:
 def prompt_tokens(target: Target, prompt: str) -> list[int]:
     tokenizer, chat = target.tokenizer, [{"role": "user", "content": prompt}]
     if tokenizer.chat_template:
-        text = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False, enable_thinking=False)
+        try:
+            text = tokenizer.apply_chat_template(
+                chat, add_generation_prompt=True, tokenize=False, enable_thinking=False
+            )
+        except TemplateError as error:
+            raise Refusal(f"The chat template in {target.folder} fails on a lone user message: {error}") from None
         tokens: list[int] = tokenizer.encode(text, add_special_tokens=False)
     else:
         tokens = tokenizer.encode(prompt)

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import string
 from unittest import mock
 
@@ -204,3 +205,47 @@ def test_another_models_answers_are_refused(ours, calibrate):
 )
 def test_only_a_level_stretch_and_then_a_cliff_shows_the_trained_block(ours, losses, slots):
     assert ours("blocks").trained_slots(losses) == slots
+
+
+def change_json(path, **changes):
+    path.write_text(json.dumps({**json.loads(path.read_text()), **changes}))
+
+
+def change_tensors(folder, **changes):
+    from safetensors.torch import load_file, save_file
+
+    tensors = {**load_file(folder / "model.safetensors"), **changes}
+    save_file({name: each.clone() for name, each in tensors.items() if each is not None}, folder / "model.safetensors")
+
+
+@pytest.mark.parametrize(
+    ("damage", "phrase"),
+    [
+        ("cut short", "model.safetensors is damaged"),
+        ("no head", "no lm_head.weight"),
+        ("8-bit head", "no lm_head.weight"),
+        ("no vocabulary", "lacks its tokenizer's vocabulary"),
+        ("bad template", "chat template .* fails"),
+        ("packed, and too large to build", "quantised with compressed-tensors"),
+    ],
+)
+def test_a_target_that_cannot_be_used_is_not_blamed_on_the_drafter(calibrate, ours, tmp_path, damage, phrase):
+    import torch
+
+    folder = tmp_path / "target"
+    if damage == "cut short":
+        os.truncate(folder / "model.safetensors", (folder / "model.safetensors").stat().st_size - 1)
+    elif damage.endswith("head"):
+        head = None if damage == "no head" else torch.ones(64, 32).to(torch.float8_e4m3fn)
+        change_tensors(folder, **{"lm_head.weight": head})
+    elif damage == "no vocabulary":
+        (folder / "tokenizer.json").unlink()
+        change_json(folder / "tokenizer_config.json", tokenizer_class="GPT2Tokenizer")
+    elif damage == "bad template":
+        change_json(folder / "tokenizer_config.json", chat_template="{{ raise_exception('no system message') }}")
+    else:
+        change_tensors(folder, packed=torch.zeros(4, dtype=torch.int32))
+        huge = {**HYBRID, "intermediate_size": 1 << 50, "quantization_config": {"quant_method": "compressed-tensors"}}
+        change_json(folder / "config.json", text_config=huge)
+    with pytest.raises(ours("job").Refusal, match=phrase):
+        calibrate()
