@@ -38,5 +38,7 @@ def measure_here(settings: Settings, question: Question, models: Json, python: s
                 # The hidden states take gigabytes, and the result is what is kept.
                 shutil.rmtree(layout.calibration, ignore_errors=True)
 
-    asked = ["calibration", models["drafter"]["checksums"], target, vars(question)]
+    # Another model may have been put in the same folder.
+    model = [models["target"][name] for name in ("path", "config", "mib")]
+    asked = ["calibration", models["drafter"]["checksums"], model, vars(question)]
     return layout.memo().recall(asked, measure, keep=lambda result: result["fits"])

@@ -24,18 +24,18 @@ def calibrate(job: Job, clock: Clock) -> Json:
     clock.report("Opening the target", 0, 1)
     target = Target(Path(job.target))
     prompts = [prompt_tokens(target, prompt) for prompt in job.prompts]
+    texts = None
+    if job.replies is not None:
+        texts = [from_reply(target, *each) for each in zip(prompts, job.replies, strict=True)]
+        prompts = [text.tokens[: text.answer_start] for text in texts]
     lengths = [len(prompt) + job.answer_tokens for prompt in prompts]
     room = choose_room(job, target, sum(checkpoint_of(job).sizes.values()), lengths)
-    recording = Recording(job, target)
+    recording = Recording(job, target, prompts)
     if not recording.exists:
         recording.make_room(target, sum(lengths))
         try:
             with target.loaded(room.device, room.holds_whole_target):
-                if job.replies is None:
-                    texts = generate(target, prompts, job.answer_tokens, clock)
-                else:
-                    texts = [from_reply(target, *each) for each in zip(prompts, job.replies, strict=True)]
-                recording.make(target, texts, clock)
+                recording.make(target, texts or generate(target, prompts, job.answer_tokens, clock), clock)
         except OutOfTime as step:
             instead = ", or take the answers from a running server" if job.replies is None else ""
             raise Refusal(f"{step} takes longer than the time budget. Raise that, use fewer tokens{instead}.") from None

@@ -18,7 +18,7 @@ from torch import Tensor
 
 from .job import Clock, Job, Refusal
 from .target import Target
-from .texts import Text
+from .texts import SAME_MODEL, Text, end_tokens
 from .vocabulary import likeliest
 
 TOKENS_AT_ONCE = 4096
@@ -30,9 +30,11 @@ _LEAST_AGREEMENT = 0.5
 class Recording:
     """Only the latest is kept, since a large target's takes gigabytes."""
 
-    def __init__(self, job: Job, target: Target) -> None:
+    def __init__(self, job: Job, target: Target, prompts: Sequence[list[int]]) -> None:
         files = [(str(each.resolve()), each.stat().st_size, each.stat().st_mtime_ns) for each in target.files]
-        question = json.dumps([files, target.config.to_json_string(), job.prompts, job.answer_tokens])
+        # By their tokens, since another chat template or tokenizer makes other text of the same prompts.
+        asked = [prompts, job.answer_tokens, sorted(end_tokens(target))]
+        question = json.dumps([files, target.config.to_json_string(), *asked])
         self._folder = Path(job.cache, f"states-{hashlib.sha256(question.encode()).hexdigest()[:12]}")
         self._index = self._folder / "texts.json"
         self.layers = len(target.layers)
@@ -99,7 +101,4 @@ def _batches(texts: Sequence[Text]) -> Iterator[list[int]]:
 def _check_agreement(predicted: Tensor, expected: list[int]) -> None:
     agreement = float((predicted == torch.tensor(expected)).float().mean())
     if agreement < _LEAST_AGREEMENT:
-        raise Refusal(
-            f"The target's weights predict only {agreement:.0%} of the answers' tokens. "
-            "Check that the server runs this very model, with its own chat template."
-        )
+        raise Refusal(f"The target's weights predict only {agreement:.0%} of the answers' tokens. {SAME_MODEL}")

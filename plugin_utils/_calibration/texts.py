@@ -16,6 +16,7 @@ from .target import Target
 from .vocabulary import likeliest
 
 MOST_PROMPT_TOKENS = 8192
+SAME_MODEL = "Check that the server runs this very model, with its own chat template."
 _TOKENS_TO_TIME = 3
 
 
@@ -49,15 +50,17 @@ def from_reply(target: Target, prompt: list[int], reply: Json) -> Text:
     choice = reply["choices"][0]
     prompt = reply.get("prompt_token_ids") or choice.get("prompt_token_ids") or prompt
     message = choice.get("message") or {}
-    text = choice.get("text") or message.get("content") or message.get("reasoning_content") or ""
-    return Text(
-        prompt + (choice.get("token_ids") or target.tokenizer.encode(text, add_special_tokens=False)), len(prompt)
-    )
+    # Where a model thinks all the same, that is what follows the prompt.
+    text = choice.get("text") or message.get("reasoning_content") or message.get("content") or ""
+    tokens = prompt + (choice.get("token_ids") or target.tokenizer.encode(text, add_special_tokens=False))
+    if max(tokens) >= target.config.vocab_size:
+        raise Refusal(f"An answer has tokens that the target lacks. {SAME_MODEL}")
+    return Text(tokens, len(prompt))
 
 
 def generate(target: Target, prompts: Sequence[list[int]], count: int, clock: Clock) -> list[Text]:
     """Answer in one batch, since a step costs about the same for many prompts as for one."""
-    longest, ends, head = max(map(len, prompts)), _ends(target), target.head()
+    longest, ends, head = max(map(len, prompts)), end_tokens(target), target.head()
     tokens = torch.tensor([[0] * (longest - len(each)) + each for each in prompts])
     mask = torch.tensor([[0] * (longest - len(each)) + [1] * len(each) for each in prompts], device=target.device)
     answers: list[list[int]] = [[] for _ in prompts]
@@ -86,7 +89,7 @@ def generate(target: Target, prompts: Sequence[list[int]], count: int, clock: Cl
     return [Text(prompt + answer, len(prompt)) for prompt, answer in zip(prompts, answers, strict=True)]
 
 
-def _ends(target: Target) -> set[int]:
+def end_tokens(target: Target) -> set[int]:
     given = None
     with contextlib.suppress(OSError, ValueError):
         given = GenerationConfig.from_pretrained(target.folder).eos_token_id

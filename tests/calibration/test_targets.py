@@ -186,8 +186,21 @@ def test_a_gpu_is_capped_and_long_prompts_count_by_their_square_without_fused_at
     cuda.set_per_process_memory_fraction.assert_called_once_with(0.25)
 
 
-def test_another_models_answers_are_refused(ours, calibrate):
-    replies = [{"choices": [{"token_ids": list(range(10, 34))}]}] * 2
+def test_the_states_are_recorded_again_for_another_chat_template(ours, calibrate, tmp_path):
+    calibrate()
+    change_json(tmp_path / "target/tokenizer_config.json", chat_template="Q{{ messages[0].content }}A")
+    with pytest.raises(ours("job").Refusal, match="longer than the time budget"):
+        calibrate(seconds=0)
+
+
+def test_thinking_is_what_follows_the_prompt(ours, calibrate, tmp_path):
+    reply = {"choices": [{"message": {"reasoning_content": "ab", "content": "c"}}]}
+    assert ours("texts").from_reply(ours("target").Target(tmp_path / "target"), [9], reply).tokens == [9, 0, 1]
+
+
+@pytest.mark.parametrize("first", [10, 1000])
+def test_another_models_answers_are_refused(ours, calibrate, first):
+    replies = [{"choices": [{"token_ids": list(range(first, first + 24))}]}] * 2
     with pytest.raises(ours("job").Refusal, match="server runs this very model"):
         calibrate(replies=replies)
 
