@@ -17,6 +17,7 @@ from .._core.files import Json, make_folder, waiting_turn
 from .._engines.client import Endpoint, RequestError
 from .._engines.logs import relevant_lines
 from .._host.spare import roomiest_gpu, spare_bytes
+from .spelling import HOLDS_GUESSES
 
 MOST_PROMPTS = 64
 MOST_TOKENS = 4096
@@ -47,6 +48,11 @@ class Question:
         if self.config.get("quantization_config") or self.config["dflash_config"].get("attention_sink_bias"):
             raise DeployError("A drafter that is quantised or has attention sinks cannot be calibrated.")
 
+    @property
+    def must_slide(self) -> bool:
+        is_guess = "use_sliding_window" in self.config.get(HOLDS_GUESSES, ())
+        return bool(self.config.get("use_sliding_window")) and not is_guess
+
 
 @dataclass(frozen=True)
 class Workshop:
@@ -64,6 +70,7 @@ class Workshop:
             deadline, length = time.monotonic() + question.seconds, question.max_tokens + _LOOKAHEAD
             job = {
                 **vars(question),
+                "must_slide": question.must_slide,
                 "target": target,
                 "drafter_files": drafter_files,
                 "answer_tokens": length,

@@ -51,7 +51,7 @@ def _measure(job: Job, target: Target, scorer: Scorer, clock: Clock) -> Json:
     mask_ids = spare_ids(target.tokenizer, drafter.embeddings) if "mask_token_id" in uncertain else []
     if mask_ids and drafter.stated_mask_id is not None:
         start, mask_ids = replace(start, mask_token_id=drafter.stated_mask_id), []
-    space = Space(start, uncertain, scorer.recording.layers, mask_ids, scorer.longest)
+    space = Space(start, uncertain, scorer.recording.layers, mask_ids, scorer.longest, job.must_slide)
     seen, unseen = scorer.halves()
     search, findings, finished = Search(scorer, space, seen, clock), {}, False
     with contextlib.suppress(OutOfTime):

@@ -22,6 +22,7 @@ _WINDOWS = (2048, 4096, 1024, 512, 256, 128, 64, 32, 16, 8, 96, 48, 24, 12, 4)
 _WINDOW_STEPS = (-8, -4, -2, -1, 1, 2, 4, 8)
 _SPARE_NAME = re.compile(r"^[<\[].*(mask|unused|reserved|pad|extra).*[>\]]$", re.IGNORECASE)
 _MOST_MASK_IDS = 512
+_LAST_IDS = 4
 
 Move = Callable[[Settings], list[Settings]]
 
@@ -32,7 +33,9 @@ def spare_ids(tokenizer: Any, embeddings: Tensor) -> list[int]:
     named = {number: name for name, number in vocabulary.items() if _SPARE_NAME.match(name)}
     masks = [number for number, name in named.items() if "mask" in name.lower()]
     unused = sorted(set(range(len(embeddings))) - set(vocabulary.values()))
-    ids = [*masks, *unused[:1], *sorted(tokenizer.added_tokens_decoder), *unused, *sorted(named)]
+    # Some trainers take the last id. With these, no id wins for want of a rival.
+    last = range(len(embeddings))[: -1 - _LAST_IDS : -1]
+    ids = [*masks, *unused[:1], *sorted(tokenizer.added_tokens_decoder), *unused, *sorted(named), *last]
     twins: dict[bytes, list[int]] = {}
     for number in dict.fromkeys(each for each in ids if each < len(embeddings)):
         twins.setdefault(embeddings[number].view(torch.uint8).numpy().tobytes(), []).append(number)
@@ -48,6 +51,7 @@ class Space:
     target_layers: int
     mask_ids: Sequence[int]
     longest_text: int
+    must_slide: bool
 
     def moves(self) -> dict[str, Move]:
         """The block size has none, since it is chosen by another score."""
@@ -115,7 +119,7 @@ class Space:
         found = (
             replace(settings, layer_types=types, sliding_window=size if SLIDING in types else None, is_causal=causal)
             for types, size, causal in combinations
-            if size or SLIDING not in types
+            if (size if SLIDING in types else not self.must_slide)
         )
         return list(dict.fromkeys(found))
 

@@ -26,6 +26,8 @@ class Job:
     # The rebuilt config, and the last keys of the fields that may change.
     config: Json
     uncertain: list[str]
+    # It is known that there is a window, even where its size or its layers are not.
+    must_slide: bool
     prompts: list[str]
     max_tokens: int
     # More than max_tokens, since the last block reaches beyond the answer.

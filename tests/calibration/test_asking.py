@@ -95,3 +95,11 @@ def test_only_an_allowed_gpu_is_shown_and_the_cpu_takes_over_from_it(calibrate, 
     assert calibrate().status == 0
     assert (tmp_path / "shown").read_text().splitlines() == [*(Gpus().uuids[card] for card in cards), ""]
     assert json.loads((tmp_path / "job.json").read_text())["spare_gpu_bytes"] == 0
+
+
+@pytest.mark.parametrize(
+    ("setting", "must_slide"), [("sliding_window=24", True), ("use_sliding_window=true", True), ("block_size=8", False)]
+)
+def test_the_search_is_told_of_a_window_that_was_given(calibrate, tmp_path, setting, must_slide):
+    assert calibrate("--set", setting).status == 0
+    assert json.loads((tmp_path / "job.json").read_text())["must_slide"] is must_slide

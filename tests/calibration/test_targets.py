@@ -113,6 +113,7 @@ def job_for(ours, folder, drafter, **changes):
         "drafter_files": {"model.safetensors": str(drafter)},
         "config": config,
         "uncertain": ["mask_token_id"],
+        "must_slide": False,
         "prompts": ["one", "other"],
         "max_tokens": 20,
         "answer_tokens": 24,
@@ -262,3 +263,17 @@ def test_a_target_that_cannot_be_used_is_not_blamed_on_the_drafter(calibrate, ou
         change_json(folder / "config.json", text_config=huge)
     with pytest.raises(ours("job").Refusal, match=phrase):
         calibrate()
+
+
+def test_a_mask_id_has_rivals_where_the_tokenizer_has_no_spare_id(ours):
+    import torch
+
+    tokenizer = mock.Mock(get_vocab=lambda: {str(number): number for number in range(9)}, added_tokens_decoder={})
+    assert ours("candidates").spare_ids(tokenizer, torch.eye(9)) == [8, 7, 6, 5]
+
+
+@pytest.mark.parametrize("must_slide", [False, True])
+def test_a_window_that_was_given_is_never_searched_away(ours, must_slide):
+    start = ours("drafter").Settings((1,), 0, 16, 1e6, ("sliding_attention", "full_attention"), 24, None)
+    space = ours("candidates").Space(start, ["layer_types", "is_causal"], 4, [], 100, must_slide)
+    assert {each.sliding_window for each in space.attentions(start)} == ({24} if must_slide else {24, None})
