@@ -14,6 +14,7 @@ from pathlib import Path
 
 from .._core.errors import DeployError
 from .._core.files import Json, make_folder, waiting_turn
+from .._core.secrets import redact
 from .._engines.client import Endpoint, RequestError
 from .._engines.logs import relevant_lines
 from .._host.spare import roomiest_gpu, spare_bytes
@@ -21,6 +22,8 @@ from .spelling import HOLDS_GUESSES
 
 MOST_PROMPTS = 64
 MOST_TOKENS = 4096
+# Half to search on, and half to confirm on.
+_LEAST_TOKENS = 32
 # The largest block that is tried may be drafted from an answer's last token.
 _LOOKAHEAD = 32
 _MARK = '{"calibration"'
@@ -40,11 +43,13 @@ class Question:
     seconds: float
 
     def __post_init__(self) -> None:
-        if len(self.prompts) > MOST_PROMPTS or self.max_tokens > MOST_TOKENS:
+        if len(set(self.prompts)) > MOST_PROMPTS or self.max_tokens > MOST_TOKENS:
             raise DeployError(
                 f"Calibration takes at most {MOST_PROMPTS} prompts and {MOST_TOKENS} tokens of each answer. "
                 "A handful of prompts and 128 tokens are enough."
             )
+        if len(set(self.prompts)) * (self.max_tokens - 1) < _LEAST_TOKENS:
+            raise DeployError("The answers would be too short to measure anything. Give more prompts, or more tokens.")
         if self.config.get("quantization_config") or self.config["dflash_config"].get("attention_sink_bias"):
             raise DeployError("A drafter that is quantised or has attention sinks cannot be calibrated.")
 
@@ -68,13 +73,16 @@ class Workshop:
         # Two at once would each count on the same spare memory.
         with waiting_turn(self.cache / "lock"):
             deadline, length = time.monotonic() + question.seconds, question.max_tokens + _LOOKAHEAD
+            # A repeat would put the same text on both sides of the confirmation.
+            prompts = list(dict.fromkeys(question.prompts))
             job = {
                 **vars(question),
+                "prompts": prompts,
                 "must_slide": question.must_slide,
                 "target": target,
                 "drafter_files": drafter_files,
                 "answer_tokens": length,
-                "replies": self._replies(self.server, question.prompts, length) if self.server else None,
+                "replies": self._replies(self.server, prompts, length, deadline) if self.server else None,
                 "cache": str(self.cache),
             }
             gpu, gpu_bytes = roomiest_gpu()
@@ -84,16 +92,19 @@ class Workshop:
                     return self._run(job, deadline, gpu, gpu_bytes)
             return self._run(job, deadline, "", 0)
 
-    def _replies(self, server: Endpoint, prompts: Sequence[str], length: int) -> list[Json]:
+    def _replies(self, server: Endpoint, prompts: Sequence[str], length: int, deadline: float) -> list[Json]:
         """One at a time, so that the server's clients hardly notice."""
         replies: list[Json] = []
         try:
             server = server.attuned()
             for prompt in prompts:
+                if time.monotonic() > deadline:
+                    raise DeployError("Asking the server takes longer than the time budget. Raise that, or ask less.")
                 self.progress("Asking the server", len(replies), len(prompts))
                 replies.append(server.answer(prompt, length, return_token_ids=True))
         except RequestError as error:
-            raise DeployError(f"The server on {server} did not answer calibration's prompts. {error}") from error
+            said = redact(str(error), [server.api_key or ""])
+            raise DeployError(f"The server on {server} did not answer calibration's prompts. {said}") from None
         return replies
 
     def _run(self, job: Json, deadline: float, gpu: str, gpu_bytes: int) -> Json:

@@ -58,8 +58,7 @@ def _measure(job: Job, target: Target, scorer: Scorer, clock: Clock) -> Json:
         search.run()
         findings, finished = verdicts(search, space, scorer, unseen), True
 
-    clock.report("Measuring the acceptance length", 0, 1)
-    drafts, hidden = scorer.drafts(search.best), set(unseen.anchors)
+    drafts, hidden = scorer.drafts(search.best, clock), set(unseen.anchors)
     overall = [accepted for _, accepted in drafts]
     held_out = [accepted for anchor, accepted in drafts if anchor in hidden] or overall
     return {

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from .drafter import Settings
-from .job import Refusal
+from .job import Clock, Refusal
 from .loading import LoadedDrafter
 from .recording import Recording
 
@@ -25,6 +25,8 @@ _SCORED_SLOTS = 7
 _TEMPERATURES = (1, 2, 4, 8, 16)
 _ANCHORS_AT_ONCE = 16
 _LEAST_ANCHORS = 16
+# How many drafts are counted even when the time is spent.
+_LEAST_DRAFTS = 128
 
 
 @dataclass(frozen=True)
@@ -71,11 +73,12 @@ class Scorer:
         self.trial = functools.cache(self._trial)
 
     def halves(self) -> tuple[Sample, Sample]:
-        """Return the text to search on, and the text to confirm on: every other prompt, or half of a lone answer."""
+        """Return the text to search on, and the text to confirm on: every other prompt, or else half of each answer."""
         spans = sorted(((text, span) for text, span in enumerate(self._spans) if span), key=lambda each: -each[1].stop)
         first, second = ([(text, at) for text, span in spans[side::2] for at in span] for side in (0, 1))
-        if not second:
-            first, second = first[: len(first) // 2], first[len(first) // 2 :]
+        if min(len(first), len(second)) < _LEAST_ANCHORS:
+            first = [(text, at) for text, span in spans for at in span[: len(span) // 2]]
+            second = [(text, at) for text, span in spans for at in span[len(span) // 2 :]]
         if min(len(first), len(second)) < _LEAST_ANCHORS:
             raise Refusal("The answers are too short to measure anything. Give more prompts, or allow more tokens.")
         return Sample(tuple(first)), Sample(tuple(second))
@@ -114,10 +117,12 @@ class Scorer:
         ]
         return Trial(max(likelihoods, key=torch.sum), lengths.float(), losses.tolist())
 
-    def drafts(self, settings: Settings) -> list[tuple[Anchor, int]]:
+    def drafts(self, settings: Settings, clock: Clock) -> list[tuple[Anchor, int]]:
         """Go through every answer as vLLM would, and return each draft's anchor and how many tokens it had accepted."""
         anchors, drafts = [(text, span.start) for text, span in enumerate(self._spans) if span], []
-        while anchors:
+        while anchors and (clock.left > 0 or len(drafts) < _LEAST_DRAFTS):
+            done = sum(accepted + 1 for _, accepted in drafts)
+            clock.report("Measuring the acceptance length", done, sum(map(len, self._spans)))
             states, truths = self._draft(settings, anchors)
             chosen = self.drafter.choose(states.flatten(0, 1), truths[:, :-1].flatten()).view(len(anchors), -1)
             step = list(zip(anchors, (chosen == truths[:, 1:]).cumprod(1).sum(1).tolist(), strict=True))

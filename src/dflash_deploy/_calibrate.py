@@ -18,6 +18,7 @@ from rich.console import Console
 from ansible_collections.dflash.deploy.plugins.module_utils._adoption.running import running_servers
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
+from ansible_collections.dflash.deploy.plugins.module_utils._core.secrets import redact
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.measured import in_words
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.measuring import (
     LacksLibrary,
@@ -74,25 +75,28 @@ def _prompts_in(path: Path) -> list[str]:
         raise DeployError(f"{path} is above the limit of {_MOST_BYTES:,} bytes. A handful of prompts is enough.")
     try:
         prompts = json.loads(content)
+        # JSON can hold half an emoji, which no tokenizer takes.
+        json.dumps(prompts, ensure_ascii=False).encode()
     except (ValueError, RecursionError) as error:
         raise DeployError(f'{path} is not valid JSON ({error}). Write it like ["First prompt", "Second"].') from None
     if not (isinstance(prompts, list) and prompts and all(isinstance(each, str) and each.strip() for each in prompts)):
         raise DeployError(f'{path} must be a JSON list of prompts, none empty, like ["First prompt", "Second"].')
-    # A repeat would put the same text on both sides of the confirmation.
-    return list(dict.fromkeys(prompts))
+    return prompts
 
 
 def _named_server(url: str) -> Endpoint:
+    key = os.environ.get("DFLASH_API_KEY")
     try:
         parts = urlsplit(url if "//" in url else f"http://{url}")
         if parts.scheme != "http" or not parts.hostname:
             raise ValueError
-        server = Endpoint(parts.hostname, parts.port or 80, "", os.environ.get("DFLASH_API_KEY"))
+        server = Endpoint(parts.hostname, parts.port or 80, "", key)
         return replace(server, model=server.document("/v1/models")["data"][0]["id"])
     except ValueError:
         raise DeployError("--server must be like http://HOST:PORT. Reach any other through an ssh tunnel.") from None
     except (RequestError, LookupError, TypeError) as error:
-        raise DeployError(f"--server lists no model: {error} If it needs a key, set DFLASH_API_KEY.") from None
+        said = redact(str(error), [key or ""])
+        raise DeployError(f"--server lists no model: {said} If it needs a key, set DFLASH_API_KEY.") from None
 
 
 def _local_server(target: Path) -> Endpoint | None:

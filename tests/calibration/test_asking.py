@@ -3,9 +3,12 @@
 import json
 import os
 import sys
+import time
+from unittest import mock
 
 import pytest
 
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint, RequestError
 from tests.support.cli import cli
 from tests.support.gpus import STANDINS, Gpus
 from tests.support.local import LocalHost
@@ -65,13 +68,14 @@ def test_prompts_as_editors_save_them(calibrate, tmp_path, encoding):
     ("text", "phrase"),
     [
         ("", "not valid JSON"),
+        ('["cut \\ud83d"]', "not valid JSON"),
         ("[]", "JSON list of prompts"),
         ('["a", 1]', "JSON list of prompts"),
         ('{"prompts": ["a"]}', "JSON list of prompts"),
         (json.dumps(list(map(str, range(65)))), "at most 64 prompts"),
         ('["misfit"]', "not made for this target"),
     ],
-    ids=["empty", "no prompt", "a number", "an object", "too many", "a misfit"],
+    ids=["empty", "half an emoji", "no prompt", "a number", "an object", "too many", "a misfit"],
 )
 def test_refusals(calibrate, tmp_path, text, phrase):
     (tmp_path / "prompts.json").write_text(text)
@@ -103,3 +107,23 @@ def test_only_an_allowed_gpu_is_shown_and_the_cpu_takes_over_from_it(calibrate, 
 def test_the_search_is_told_of_a_window_that_was_given(calibrate, tmp_path, setting, must_slide):
     assert calibrate("--set", setting).status == 0
     assert json.loads((tmp_path / "job.json").read_text())["must_slide"] is must_slide
+
+
+def test_too_few_tokens_are_refused_before_any_work(calibrate, tmp_path):
+    calibrate("--max-tokens", "1").refused("too short to measure")
+    assert not (tmp_path / "job.json").exists()
+
+
+@pytest.mark.parametrize("method", ["document", "attuned"])
+def test_a_key_that_the_server_quotes_is_not_shown(calibrate, monkeypatch, method):
+    monkeypatch.setenv("DFLASH_API_KEY", "sk-private")
+    monkeypatch.setattr(Endpoint, "document", lambda *_: {"data": [{"id": "model"}]})
+    monkeypatch.setattr(Endpoint, method, mock.Mock(side_effect=RequestError("401: sk-private is wrong")))
+    calibrate("--server", "server.example.com").refused("401: ******** is wrong")
+
+
+def test_a_slow_server_is_held_to_the_time_budget(calibrate, monkeypatch):
+    monkeypatch.setattr(Endpoint, "document", lambda *_: {"data": [{"id": "model"}]})
+    monkeypatch.setattr(Endpoint, "attuned", lambda self: time.sleep(1) or self)
+    monkeypatch.setattr(Endpoint, "answer", lambda *_, **__: {})
+    calibrate("--server", "server.example.com", "--time-budget", "1").refused("longer than the time budget")

@@ -277,3 +277,18 @@ def test_a_window_that_was_given_is_never_searched_away(ours, must_slide):
     start = ours("drafter").Settings((1,), 0, 16, 1e6, ("sliding_attention", "full_attention"), 24, None)
     space = ours("candidates").Space(start, ["layer_types", "is_causal"], 4, [], 100, must_slide)
     assert {each.sliding_window for each in space.attentions(start)} == ({24} if must_slide else {24, None})
+
+
+def test_one_short_answer_beside_a_long_one_is_enough(ours):
+    scorer = mock.Mock(_spans=[range(5, 105), range(5, 7)])
+    seen, unseen = ours("scoring").Scorer.halves(scorer)
+    assert (len(seen.anchors), len(unseen.anchors), set(seen.anchors) & set(unseen.anchors)) == (51, 51, set())
+
+
+def test_counting_drafts_stops_when_the_time_is_spent(ours, calibrate, monkeypatch):
+    calibrate(uncertain=[])
+    monkeypatch.setattr(ours("scoring"), "_LEAST_DRAFTS", 10)
+    drafter = ours("loading").LoadedDrafter
+    with mock.patch.object(drafter, "choose", autospec=True, side_effect=drafter.choose) as choose:
+        calibrate(uncertain=[], seconds=0)
+    assert sum(len(call.args[1]) for call in choose.call_args_list) == 10 * 15
