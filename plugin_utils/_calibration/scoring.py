@@ -119,7 +119,8 @@ class Scorer:
 
     def drafts(self, settings: Settings, clock: Clock) -> list[tuple[Anchor, int]]:
         """Go through every answer as vLLM would, and return each draft's anchor and how many tokens it had accepted."""
-        anchors, drafts = [(text, span.start) for text, span in enumerate(self._spans) if span], []
+        anchors = [(text, span.start) for text, span in enumerate(self._spans) if span]
+        drafts: list[tuple[Anchor, int]] = []
         while anchors and (clock.left > 0 or len(drafts) < _LEAST_DRAFTS):
             done = sum(accepted + 1 for _, accepted in drafts)
             clock.report("Measuring the acceptance length", done, sum(map(len, self._spans)))

@@ -25,12 +25,19 @@ _STANDARD_ERRORS = 3
 # A share of the loss.
 _LEAST_GAIN = 0.005
 _NEGLIGIBLE = 1e-4
+# A loss that costs next to no accepted tokens.
+_HARMLESS = 0.005
 
 
 def is_surely_ahead(ours: Tensor, theirs: Tensor) -> bool:
     """Compare two rows of log-likelihoods on the same anchors. By ratio, or a few hard anchors would drown the rest."""
     gains = ((_NEGLIGIBLE - theirs) / (_NEGLIGIBLE - ours)).log()
     return bool(ours.mean() > theirs.mean()) and is_beyond_chance(gains) and bool(gains.mean() > _LEAST_GAIN)
+
+
+def is_as_good(ours: Tensor, peak: Tensor) -> bool:
+    """A config that fails badly on a few anchors is not surely behind, and yet it is no equal."""
+    return not is_surely_ahead(peak, ours) and bool(ours.mean() > 2 * peak.mean() - _HARMLESS)
 
 
 def is_beyond_chance(gains: Tensor) -> bool:
@@ -100,7 +107,7 @@ class Search:
             likelier = list(itertools.takewhile(self.best.__ne__, move(self.best)))
             # Mask ids have no usual order.
             near = likelier[:1] + self.finalists(f"Settling {what}", [] if move == self._space.masks else likelier)
-            alike = [each for each in near if not is_surely_ahead(peak, self._likelihood(each))]
+            alike = [each for each in near if is_as_good(self._likelihood(each), peak)]
             self.best = min(alike, key=likelier.index, default=self.best)
 
     def _with_best_block(self, settings: Settings, step: str) -> Settings:

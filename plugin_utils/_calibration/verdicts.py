@@ -21,6 +21,9 @@ def verdicts(search: Search, space: Space, scorer: Scorer, unseen: Sample) -> Js
 
     def verdict(name: str) -> Json:
         others = [each for each in neighbours if getattr(each, name) != getattr(best, name)]
+        if name == "is_causal":
+            # Left unset, it is often another spelling of true or of false.
+            others = [each for each in others if each.attention() != best.attention()]
         twins = [each for each in others if space.effect(each) == space.effect(best)]
         rivals = twins[:1] or search.finalists(f"Confirming {name}", others)[:_RIVALS]
         theirs = {each: scorer.trial(each, sample).likelihoods for each in rivals}

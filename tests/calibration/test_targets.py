@@ -292,3 +292,23 @@ def test_counting_drafts_stops_when_the_time_is_spent(ours, calibrate, monkeypat
     with mock.patch.object(drafter, "choose", autospec=True, side_effect=drafter.choose) as choose:
         calibrate(uncertain=[], seconds=0)
     assert sum(len(call.args[1]) for call in choose.call_args_list) == 10 * 15
+
+
+def test_a_usual_value_is_not_preferred_where_it_fails_on_a_few_anchors(ours):
+    import torch
+
+    peak, search = torch.full([48], -0.0001), ours("search")
+    failing = torch.cat([peak[2:], torch.tensor([-1.0, -1.5])])
+    assert not search.is_surely_ahead(peak, failing)
+    assert (search.is_as_good(failing, peak), search.is_as_good(peak.clone(), peak)) == (False, True)
+
+
+def test_another_spelling_of_the_same_causality_is_no_rival(ours):
+    import torch
+
+    best = ours("drafter").Settings((1,), 0, 16, 1e6, ("sliding_attention",), 24, None)
+    space = ours("candidates").Space(best, ["is_causal"], 4, [], 100, True)
+    search = mock.Mock(best=best, finalists=lambda step, candidates: candidates)
+    scorer = mock.Mock(trial=lambda each, _: mock.Mock(likelihoods=torch.full([9], -2.0 + each.attention()[0][1])))
+    finding = ours("verdicts").verdicts(search, space, scorer, mock.Mock())["is_causal"]
+    assert (finding["decided"], finding["runner_up"]) == (True, False)
