@@ -14,7 +14,8 @@ from .target import Target
 # PyTorch itself, and the pieces of a vocabulary's table.
 _OVERHEAD = 1 << 30
 # How many copies of a batch's hidden states a layer holds at once, with its feed-forward part.
-_ACTIVATIONS = 24
+# A linear-attention layer of Qwen3.6-27B was measured at 29.5.
+_ACTIVATIONS = 32
 
 
 @dataclass(frozen=True)
