@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from dataclasses import asdict, replace
 
+from torch import Tensor
+
 from .blocks import MORE_SLOTS, trained_slots
 from .candidates import Space
 from .job import Json
@@ -12,6 +14,12 @@ from .search import Search, is_beyond_chance, is_surely_ahead
 
 _RIVALS = 3
 _LEAST_GAIN = 0.05
+# In nats a token. Where both configs predict the text all but perfectly, a wrong one can lead steadily by less.
+_LEAST_MARGIN = 5e-5
+
+
+def is_decisive(ours: Tensor, theirs: Tensor) -> bool:
+    return is_surely_ahead(ours, theirs) and bool((ours - theirs).mean() > _LEAST_MARGIN)
 
 
 def verdicts(search: Search, space: Space, scorer: Scorer, unseen: Sample) -> Json:
@@ -29,7 +37,7 @@ def verdicts(search: Search, space: Space, scorer: Scorer, unseen: Sample) -> Js
         theirs = {each: scorer.trial(each, sample).likelihoods for each in rivals}
         runner_up = max(theirs, key=lambda each: float(theirs[each].mean()), default=None)
         return {
-            "decided": all(is_surely_ahead(ours, each) for each in theirs.values()),
+            "decided": all(is_decisive(ours, each) for each in theirs.values()),
             "margin": runner_up and float((ours - theirs[runner_up]).mean()),
             "unit": "nats a token",
             "runner_up": runner_up and getattr(runner_up, name),

@@ -312,3 +312,11 @@ def test_another_spelling_of_the_same_causality_is_no_rival(ours):
     scorer = mock.Mock(trial=lambda each, _: mock.Mock(likelihoods=torch.full([9], -2.0 + each.attention()[0][1])))
     finding = ours("verdicts").verdicts(search, space, scorer, mock.Mock())["is_causal"]
     assert (finding["decided"], finding["runner_up"]) == (True, False)
+
+
+def test_a_steady_lead_of_next_to_nothing_decides_nothing(ours):
+    import torch
+
+    best = torch.full([32], -0.0001)
+    assert ours("search").is_surely_ahead(best, best - 6e-6)
+    assert [ours("verdicts").is_decisive(best, best - lead) for lead in (6e-6, 6e-4)] == [False, True]
