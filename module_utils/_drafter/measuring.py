@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import subprocess
@@ -13,12 +14,16 @@ from pathlib import Path
 
 from .._core.errors import DeployError
 from .._core.files import Json, make_folder, waiting_turn
+from .._core.secrets import redact
 from .._engines.client import Endpoint, RequestError
 from .._engines.logs import relevant_lines
-from .._host.spare import spare_bytes, spare_gpu_bytes
+from .._host.spare import roomiest_gpu, spare_bytes
+from .spelling import HOLDS_GUESSES
 
 MOST_PROMPTS = 64
 MOST_TOKENS = 4096
+# Half to search on, and half to confirm on.
+_LEAST_TOKENS = 32
 # The largest block that is tried may be drafted from an answer's last token.
 _LOOKAHEAD = 32
 _MARK = '{"calibration"'
@@ -38,13 +43,20 @@ class Question:
     seconds: float
 
     def __post_init__(self) -> None:
-        if len(self.prompts) > MOST_PROMPTS or self.max_tokens > MOST_TOKENS:
+        if len(set(self.prompts)) > MOST_PROMPTS or self.max_tokens > MOST_TOKENS:
             raise DeployError(
                 f"Calibration takes at most {MOST_PROMPTS} prompts and {MOST_TOKENS} tokens of each answer. "
                 "A handful of prompts and 128 tokens are enough."
             )
+        if len(set(self.prompts)) * (self.max_tokens - 1) < _LEAST_TOKENS:
+            raise DeployError("The answers would be too short to measure anything. Give more prompts, or more tokens.")
         if self.config.get("quantization_config") or self.config["dflash_config"].get("attention_sink_bias"):
             raise DeployError("A drafter that is quantised or has attention sinks cannot be calibrated.")
+
+    @property
+    def must_slide(self) -> bool:
+        is_guess = "use_sliding_window" in self.config.get(HOLDS_GUESSES, ())
+        return bool(self.config.get("use_sliding_window")) and not is_guess
 
 
 @dataclass(frozen=True)
@@ -61,34 +73,46 @@ class Workshop:
         # Two at once would each count on the same spare memory.
         with waiting_turn(self.cache / "lock"):
             deadline, length = time.monotonic() + question.seconds, question.max_tokens + _LOOKAHEAD
+            # A repeat would put the same text on both sides of the confirmation.
+            prompts = list(dict.fromkeys(question.prompts))
             job = {
                 **vars(question),
+                "prompts": prompts,
+                "must_slide": question.must_slide,
                 "target": target,
                 "drafter_files": drafter_files,
                 "answer_tokens": length,
-                "replies": self._replies(self.server, question.prompts, length) if self.server else None,
-                "seconds": deadline - time.monotonic(),
+                "replies": self._replies(self.server, prompts, length, deadline) if self.server else None,
                 "cache": str(self.cache),
-                "spare_bytes": spare_bytes(),
-                "spare_gpu_bytes": spare_gpu_bytes(),
             }
-            return self._run(job)
+            gpu, gpu_bytes = roomiest_gpu()
+            if gpu:
+                # The card may fill up meanwhile, or admit only one process.
+                with contextlib.suppress(_Crash):
+                    return self._run(job, deadline, gpu, gpu_bytes)
+            return self._run(job, deadline, "", 0)
 
-    def _replies(self, server: Endpoint, prompts: Sequence[str], length: int) -> list[Json]:
+    def _replies(self, server: Endpoint, prompts: Sequence[str], length: int, deadline: float) -> list[Json]:
         """One at a time, so that the server's clients hardly notice."""
         replies: list[Json] = []
         try:
             server = server.attuned()
             for prompt in prompts:
+                if time.monotonic() > deadline:
+                    raise DeployError("Asking the server takes longer than the time budget. Raise that, or ask less.")
                 self.progress("Asking the server", len(replies), len(prompts))
                 replies.append(server.answer(prompt, length, return_token_ids=True))
         except RequestError as error:
-            raise DeployError(f"The server on {server} did not answer calibration's prompts. {error}") from error
+            said = redact(str(error), [server.api_key or ""])
+            raise DeployError(f"The server on {server} did not answer calibration's prompts. {said}") from None
         return replies
 
-    def _run(self, job: Json) -> Json:
+    def _run(self, job: Json, deadline: float, gpu: str, gpu_bytes: int) -> Json:
+        limits = {"seconds": deadline - time.monotonic(), "spare_bytes": spare_bytes(), "spare_gpu_bytes": gpu_bytes}
         env = {
             **os.environ,
+            # CUDA reads this only once, and any import may be what starts it.
+            "CUDA_VISIBLE_DEVICES": gpu,
             "PYTHONPATH": str(self.library),
             "HF_HUB_OFFLINE": "1",
             # Threads that spin while they wait would take the processor from a live server.
@@ -96,7 +120,7 @@ class Workshop:
         }
         news: Json = {}
         with tempfile.TemporaryFile("w+") as question, tempfile.TemporaryFile("w+", errors="replace") as errors:
-            json.dump(job, question)
+            json.dump({**job, **limits}, question)
             question.seek(0)
             command = [self.python, "-m", "_calibration"]
             with subprocess.Popen(
@@ -119,9 +143,15 @@ class Workshop:
             raise LacksLibrary(
                 f"Calibration needs PyTorch and transformers, and {self.python} has no {news['lacking']}."
             )
+        if "refusal" in news:
+            raise DeployError(news["refusal"])
         said = "".join(f"\n  {line}" for line in relevant_lines(errors)) or " It may have run out of memory."
-        raise DeployError(news.get("refusal") or f"Calibration ended with status {status}.{said}")
+        raise _Crash(f"Calibration ended with status {status}.{said}")
 
 
 class LacksLibrary(DeployError):
+    pass
+
+
+class _Crash(DeployError):
     pass
