@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .._core.layout import Layout
 from .._releases.instance import Instance
+from .._releases.pruning import OUR_NAMES
 
 # What a folder is renamed to before it is deleted, since that may take its marks first.
 DOOMED = ".dflash-removed-"
@@ -42,7 +43,8 @@ def shared(layout: Layout, known_drafters: Collection[str]) -> list[Path]:
         *(path for inbox in inboxes for path in _named(inbox, "landing|[0-9a-f]{40}|[0-9a-f]{64}")),
         *_named(layout.memo().folder, rf"\.?((hub-)?{_ID}\.(json.*|lock)|calibration\.lock)"),
         *([layout.calibration] if (layout.calibration / "_calibration").is_dir() else []),
-        *_named(layout.root, r"blobs\.lock|hub\.lock|agent\.pyz|\.agent\.pyz\..*"),
+        *_staging_marks(layout),
+        *_named(layout.root, r"(blobs|hub|staged)\.lock|agent\.pyz|\.agent\.pyz\..*"),
     ]
 
 
@@ -62,6 +64,12 @@ def _named(folder: Path, pattern: str) -> list[Path]:
 def _links_to_blobs(layout: Layout, folder: Path) -> list[Path]:
     links = [path for path in folder.rglob("*") if path.is_symlink()] if not folder.is_symlink() else []
     return [link for link in links if Path(os.readlink(link)).parent == layout.blobs]
+
+
+def _staging_marks(layout: Layout) -> Iterator[Path]:
+    for mark in sorted(layout.staged.glob("*/*/*")):
+        if OUR_NAMES.fullmatch(f"{mark.parent.name}/{mark.name}") and mark.is_file() and not mark.stat().st_size:
+            yield mark
 
 
 def _drafter_files(layout: Layout, known: Collection[str]) -> Iterator[Path]:

@@ -14,7 +14,7 @@ from .instance import Instance
 from .release import Release
 
 # The names that staging gives. dflash_root may be a disk where the operator has a models/ of their own.
-_OUR_NAMES = re.compile(r"blobs/[0-9a-f]{64}|(drafters|models)/[0-9a-f]{12}|runtimes/vllm-.+-(cuda|cpu)")
+OUR_NAMES = re.compile(r"blobs/[0-9a-f]{64}|(drafters|models)/[0-9a-f]{12}|runtimes/vllm-.+-(cuda|cpu)")
 # The hub names its small files by SHA-1.
 _ON_ITS_WAY = re.compile(r"(incoming/\d+/|blobs/\.)(?P<checksum>[0-9a-f]{64}|[0-9a-f]{40})")
 
@@ -41,7 +41,7 @@ def _prune(instance: Instance, keep: int, marks: Marks) -> None:
     kept += [release for neighbour in instance.neighbours() for release in neighbour.releases()]
     unused = abandoned.union(*(_uses(releases[each], instance.layout) for each in doomed))
     unused -= marks.staged_lately(by_others=True).union(*(_uses(release, instance.layout) for release in kept))
-    unused = {path for path in unused if _OUR_NAMES.fullmatch(f"{path.parent.name}/{path.name}")}
+    unused = {path for path in unused if OUR_NAMES.fullmatch(f"{path.parent.name}/{path.name}")}
     # In this order, a crash can leave files that nothing names, but no name without its files.
     instance.save_state(state.without(doomed))
     for release_id in doomed:

@@ -23,6 +23,7 @@ THEIRS = [
     "memo/todo.json",
     "models/0123456789ab/model.safetensors",
     "runtimes/vllm-0.9-cuda/pyvenv.cfg",
+    "staged/2024/models/mine.bin",
     "tools/python/bin/python",
     "tools/wheels/mine.whl",
 ]
@@ -32,6 +33,9 @@ OURS = [
     "memo/hub-0123456789ab.json",
     "runtimes/vllm-0.35.0-cuda/installed.json",
     "runtimes/.lock",
+    f"staged/default/blobs/{'a' * 64}",
+    "staged/default/drafters/0123456789ab",
+    "staged.lock",
     "tools/uv-0.13.15/bin/uv",
     "tools/python/cpython-3.12/bin/python",
     "hub.lock",
