@@ -37,13 +37,15 @@ def remove(settings: Settings, caller: Caller, check_mode: bool) -> Json:
     if not caller.returning:
         _refuse_if_busy(instance)
     original = _original(instance, settings.rollback_to)
+    # `nothing` waives an original that is down, on which a rollback would fail.
+    is_waived = settings.rollback_to == "nothing" and _is_down_on_its_original(instance)
     settings = replace(settings, rollback_to=original.id if original else "nothing")
     if check_mode:
         return _clear(instance, original, roll_back(settings, caller, check_mode), check_mode)
     # Another deploy may be staging, which takes no lock.
     claim(instance, settings.run, settings.confirm_timeout)
     try:
-        report = roll_back(settings, caller, check_mode)
+        report = {} if is_waived else roll_back(settings, caller, check_mode)
         if report.get("failed"):
             return {**report, "note": "Nothing was removed."}
         with instance.lock.held(f"a removal by {caller.name}"):
@@ -59,7 +61,7 @@ def _refuse_if_busy(instance: Instance) -> None:
     if pending := instance.state().pending:
         raise DeployError(
             f"A {pending.order.action} by {pending.order.by} is pending, so nothing was removed. "
-            "Wait for it to end, or run rollback.yml."
+            "Wait for it to end, or run `dflash-deploy rollback`."
         )
     instance.lock.refuse_if_held()
 
@@ -83,6 +85,11 @@ def _original(instance: Instance, wanted: str) -> Release | None:
             "If that is what you want, set dflash_rollback_to=nothing."
         )
     return adopted.get(wanted) or next(iter(adopted.values()), None)
+
+
+def _is_down_on_its_original(instance: Instance) -> bool:
+    current = instance.current()
+    return bool(current and current.adopted and not instance.state().pending and not current.endpoint.healthy())
 
 
 def _check_answers(release: Release) -> None:
@@ -114,6 +121,9 @@ def _clear(instance: Instance, serving: Release | None, restored: Json, check_mo
         for release in releases:
             service_for(instance, release).forget()
         Guard(instance).release()
+        # A reload can cost a running container its GPUs, and the next boot forgets the unit as well.
+        if not (serving and serving.container):
+            Guard(instance).forget()
         _delete([*doomed, *([] if others else belongings.empty_inboxes(layout))], instance)
     figures: Json = {name: restored[name] for name in ("replaced", "serving", "outage_seconds") if name in restored}
     report = {"changed": True, "result": "would remove" if check_mode else "removed", "note": " ".join(notes)}

@@ -116,6 +116,11 @@ class Guard:
         self._end_processes()
         self._ready_file.unlink(missing_ok=True)
 
+    def forget(self) -> None:
+        """Once the guard has ended, drop the unit that systemd still remembers."""
+        if systemd.is_running() and os.geteuid() == 0 and systemd.show(self._unit, "LoadState") == "loaded":
+            systemd.systemctl("daemon-reload")
+
     def _processes(self) -> list[Process]:
         return [each for each in all_processes() if each.argv()[2:] == self._arguments and each.pid != os.getpid()]
 
