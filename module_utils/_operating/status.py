@@ -74,7 +74,7 @@ def _tell_of_pending(status: Status, pending: Pending) -> None:
     else:
         status.guard = "acting"
         fate = f"failed, and is not yet undone: {pending.failure}" if pending.failure else "was cut short."
-        status.faults.append(f"{what} {fate} If the guard does not settle it, run rollback.yml.")
+        status.faults.append(f"{what} {fate} If the guard does not settle it, run `dflash-deploy rollback`.")
 
 
 def _look_at(status: Status, service: Service, settings: Settings, probe: bool) -> None:
@@ -87,7 +87,7 @@ def _look_at(status: Status, service: Service, settings: Settings, probe: bool) 
     main, gate = service.main_process(), instance.state().gate_of(release.id)
     if not status.healthy:
         how = "runs, but is not healthy" if main else "is not running, and nothing answers"
-        status.faults.append(f"{release} {how} on {endpoint}. See logs.yml for the cause.")
+        status.faults.append(f"{release} {how} on {endpoint}. `dflash-deploy logs` shows the cause.")
     if release.adopted:
         changed = " It has been started in another way since it was recorded." if status.healthy and not main else ""
         status.notes.append(f"It is on its original server, {release}.{changed}")
@@ -147,13 +147,13 @@ def _read_counters(status: Status, endpoint: Endpoint, gate: Gate) -> None:
         metrics = endpoint.metrics()
     if not (drafts := metrics.get(_DRAFTS)):
         why = "has made no drafts since it started" if drafts == 0 else "reports no speculation counters"
-        status.notes.append(f"It {why}. verify.yml measures its acceptance length.")
+        status.notes.append(f"It {why}. `dflash-deploy verify` measures its acceptance length.")
         return
     length = status.acceptance_length = 1 + metrics.get(_ACCEPTED, 0) / drafts
     if drafts >= _LEAST_DRAFTS and length < min(COLLAPSED, gate.min_acceptance):
         status.faults.append(
-            f"Its acceptance length has collapsed to {length:.2f}. If verify.yml's probes still pass, the drafter "
-            "does not suit this traffic: deploy another, or run rollback.yml."
+            f"Its acceptance length has collapsed to {length:.2f}. If `dflash-deploy verify` finds that the probes "
+            "still pass, the drafter does not suit this traffic: deploy another, or roll back."
         )
 
 

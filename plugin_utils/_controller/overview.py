@@ -8,16 +8,16 @@ from collections.abc import Mapping
 
 from ...module_utils._core.files import Json
 
-_WIDTH = 80
+WIDTH = 80
 _HEADINGS = ["RELEASE", "ENGINE", "HEALTH", "ACCEPT", "VRAM", "GUARD", "DRIFT"]
 _GAP = "  "
 
 
 def host_entry(result: Mapping[str, object]) -> Json:
     """Take a module's registered result. Only one that failed has a message."""
-    message = " ".join(str(result.get("msg")).split())
+    message = " ".join(str(result.get("msg")).split()).removeprefix("Task failed: ")
     if result.get("unreachable"):
-        return {"reachable": False, "problem": f"It cannot be reached. Check that it is up, and its ssh. {message}"}
+        return {"reachable": False, "problem": f"It cannot be reached. {message}"}
     if "msg" in result:
         return {"reachable": True, "problem": message}
     read: Json = json.loads(json.dumps(dict(result)))
@@ -36,11 +36,19 @@ def render(subject: str, hosts: Mapping[str, Json]) -> str:
 
 
 def detail(label: str, text: str) -> list[str]:
-    return textwrap.wrap(text, _WIDTH, initial_indent=f"  {label}: ", subsequent_indent="    ", break_on_hyphens=False)
+    return _folded(text, f"  {label}: ")
+
+
+def _folded(text: str, indent: str = "") -> list[str]:
+    """A path stays whole, to be copied."""
+    return textwrap.wrap(
+        text, WIDTH, initial_indent=indent, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
+    )
 
 
 def _releases(name: str, host: Json) -> str:
-    return f"== {name}\n{host['text'].rstrip()}"
+    lines = ("\n".join(_folded(line)) for line in host["text"].rstrip().splitlines())
+    return "\n".join([f"== {name}", *lines])
 
 
 def _logs(name: str, host: Json) -> str:
@@ -85,7 +93,7 @@ def _details(host: Json) -> list[str]:
 def _table(hosts: Mapping[str, Json]) -> str:
     rows = [("HOST", _HEADINGS, []), *((name, _cells(host), _details(host)) for name, host in hosts.items())]
     widths = [max(map(len, column)) for column in zip(*(cells for _, cells, _ in rows), strict=True)]
-    room = _WIDTH - sum(widths) - len(_GAP) * len(widths)
+    room = WIDTH - sum(widths) - len(_GAP) * len(widths)
     first = max(len(name) for name, _, _ in rows if len(name) <= room)
     lines = []
     for name, cells, details in rows:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ...module_utils._core.files import Json
 
-_WIDTH = 100
+_WIDTH = 80
 _LABEL_WIDTH = 11
 # What stands in for a step that found a problem, so that the plan can go on to find the others.
 _UNKNOWN = "UNKNOWN"

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Mapping
 
 from ...module_utils._core.files import Json
+from .overview import WIDTH, detail
 from .rollout import is_deferred, succeeded
 
 _COLUMNS = {
@@ -20,7 +20,7 @@ _FORMATS = {"outage_seconds": "{:.1f} s", "acceptance_length": "{:.2f}", "vram_m
 _SPEEDS = ("tokens_per_second_before", "tokens_per_second")
 _REPORTED = ("vram_mib_before", "acceptance_by_position", "msg")
 _RETRY_ALONE = " Retry this host alone, with --limit: the others would go one step further back."
-_WIDTH = 80
+_STAGING_STEPS = ("survey", "drafter", "target", "runtime", "header", "config", "drafter_folder", "release")
 
 
 def host_row(variables: Mapping[str, Json]) -> Json:
@@ -59,10 +59,17 @@ def host_row(variables: Mapping[str, Json]) -> Json:
             **row,
             "result": "FAILED",
             "problem": "It could not be staged, and its server was not touched.",
+            "msg": _why_not_staged(variables),
         }
     if settings["stops_after"] == "cutover":
         return {**row, "result": "halted", "problem": "It was not switched, because another host failed."}
     return {**row, "result": "staged"}
+
+
+def _why_not_staged(variables: Mapping[str, Json]) -> str | None:
+    results = (variables.get(f"__dflash_{step}") for step in _STAGING_STEPS)
+    causes = (str(each["msg"]) for each in results if each and not succeeded(each) and "msg" in each)
+    return next((cause.removeprefix("Task failed: ") for cause in causes), None)
 
 
 def _cell(row: Json, column: str) -> str:
@@ -77,23 +84,29 @@ def _speed(row: Json) -> str | None:
     return after and f"{after:.1f} tokens/s"
 
 
-def render(rows: Mapping[str, Json]) -> str:
-    table = [list(_COLUMNS.values())]
-    table += [[_cell({**row, "host": host}, column) for column in _COLUMNS] for host, row in rows.items()]
+def _table(rows: Mapping[str, Json], columns: Mapping[str, str]) -> list[str]:
+    table = [list(columns.values())]
+    table += [[_cell({**row, "host": host}, column) for column in columns] for host, row in rows.items()]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
+    return ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
+
+
+def render(rows: Mapping[str, Json]) -> str:
+    lines = _table(rows, _COLUMNS)
+    if is_crowded := max(map(len, lines)) > WIDTH:
+        lines = _table(rows, {name: heading for name, heading in _COLUMNS.items() if name != "replaced"})
     text = lines[:1]
     for line, row in zip(lines[1:], rows.values(), strict=True):
         guessed = None if row["guessed"] is None else ", ".join(row["guessed"]) or "nothing"
+        is_plan = row["result"].startswith("would ")
         details = {
-            "serving": row.get("serving"),
+            "would replace" if is_plan else "replaced": is_crowded and row.get("replaced"),
+            "would serve" if is_plan else "serving": row.get("serving"),
             "speed": _speed(row),
             "guessed": guessed,
             "VRAM": row.get("gpu_checks"),
             "warning": " ".join(row.get("cautions", [])),
             "note": row.get("note"),
         }
-        text.append(line)
-        for label, detail in details.items():
-            text += textwrap.wrap(detail or "", _WIDTH, initial_indent=f"  {label}: ", subsequent_indent="    ")
+        text += [line, *(each for label, said in details.items() for each in detail(label, said or ""))]
     return "\n".join(text)

@@ -7,6 +7,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._host.processes impo
 from ansible_collections.dflash.deploy.plugins.module_utils._operating.logs import recent_logs
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.excerpt import failed_logs, log_excerpt
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
+from tests.support.holds import Hold
 
 
 def test_the_last_lines_are_shown_without_secrets(deployed):
@@ -31,7 +32,12 @@ def test_a_failed_servers_log_is_shown_until_there_is_newer_news(host, steps):
     current, failed = recent_logs(host.instance, 5)["logs"]
     assert (current["server"], bool(current["lines"]), failed["failed"]) == ("SGLang (by hand)", True, True)
     assert len(failed["lines"]) == 5
-    steps.deploy()
+    hold = Hold(host.gpu_folder, "vllm-chat")
+    worker = steps.in_background(steps.deploy)
+    hold.await_reached()
+    assert [(log["server"][:4], log["failed"]) for log in recent_logs(host.instance, 5)["logs"]] == [("vLLM", False)]
+    hold.release()
+    worker.join(60)
     assert [log["failed"] for log in recent_logs(host.instance, 5)["logs"]] == [False]
 
 

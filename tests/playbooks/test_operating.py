@@ -27,7 +27,8 @@ def test_a_fleet_is_read_past_a_dead_host_and_then_given_back(controller, add_ho
     ]
     assert (run.changed, "sk-very-secret" in run.output, bare.root.exists()) == (0, False, False)
     controller.run("verify.yml", "--limit", "deployed,bare").succeeded().says("passed, with acceptance length 4.00")
-    controller.run("playbooks/logs.yml", dflash_log_lines=20).failed("== dead", "Application startup complete")
+    # The gate's own requests have been logged since the start, which is further back than the default reaches.
+    controller.run("playbooks/logs.yml", dflash_log_lines=500).failed("== dead", "Application startup complete")
     controller.run("playbooks/releases.yml").failed("== dead", "current vLLM+DFlash", "No releases.")
     controller.run("playbooks/prometheus.yml").failed("targets.json was written")
     (group,) = json.loads((tmp_path / "targets.json").read_text())

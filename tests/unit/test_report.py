@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import report
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import overview, report, summary
 
 HOSTILE = '"><script>document.title = "run"</script><img src=x>{{ 7 * 7 }}'
 CUTOVER = {
@@ -50,6 +50,28 @@ def test_an_outage_with_no_end_lasts_to_the_end_and_the_page_needs_nothing_else(
     assert timeline["outages"] == [{"began": 20, "seconds": 80}]
     assert [step["failed"] for step in timeline["steps"]] == [False, False, True]
     assert not re.search(r"<script|<img|<link|url\(|https?:", page_for(tmp_path).read_text())
+
+
+def test_a_host_that_could_not_be_staged_has_its_cause_in_the_report():
+    variables = {
+        "__dflash": {"operation": "deploy", "stops_after": "cutover"},
+        "__dflash_survey": {"changed": False},
+        "__dflash_drafter": {"failed": True, "msg": "gpu1: The disk is full."},
+    }
+    row = summary.host_row(variables)
+    assert "The disk is full." in report.as_html({"operation": "deploy", "seconds": 1, "hosts": {"gpu1": row}})
+
+
+def test_the_closing_table_and_the_history_fit_80_columns():
+    row = {"result": "deployed", "replaced": "SGLang (sglang.service)", "vram_mib": 73399, "guessed": None}
+    table = summary.render({"gpu1.example.com": row})
+    history = overview.render(
+        "releases", {"gpu1": {"problem": None, "text": "a  current\n\n" + "It was refused. " * 9}}
+    )
+    assert max(map(len, f"{table}\n{history}".splitlines())) <= 80
+    assert "  replaced: SGLang (sglang.service)" in table
+    assert "REPLACED" in summary.render({"gpu1": row})
+    assert "would serve: vLLM" in summary.render({"gpu1": {**row, "result": "would switch", "serving": "vLLM"}})
 
 
 @pytest.mark.slow
