@@ -46,6 +46,9 @@ def test_a_plan_a_failure_and_ctrl_c(controller, host):
     old = host.start_sglang()
     plan = command(controller, "plan")
     assert (plan.status, plan.err, "would switch" in plan.out, "vllm serve" in plan.out) == (0, "", True, True)
+    # The command and a long path stay whole, to be copied.
+    prose = [line for line in plan.out.splitlines() if len(line.split()) > 1 and not line.startswith("  command")]
+    assert max(map(len, prose)) <= 80
     assert host.server() == old
 
     failed = command(controller, "deploy", "-e", '{"dflash_vllm_env": {"STANDIN_FAULT": "accept-nothing"}}')
@@ -61,6 +64,7 @@ def test_a_plan_a_failure_and_ctrl_c(controller, host):
     hold.release()
     assert said.status == 130
     assert "gpu1: Its switch had been asked for" in said.err
+    assert "Its last step: " in said.err
     assert wait_until(lambda: host.instance.state().pending is None and host.engine(), 200)
 
 
@@ -72,5 +76,12 @@ def test_a_vault_password_is_asked_for_and_a_wrong_setting_is_bad_input(controll
     subprocess.run(encrypt, cwd=tmp_path, check=True, input=b"", capture_output=True)
     said = finish(start(controller, "deploy", "-J", "-e", "@secret.yml", stdin=subprocess.PIPE), "sesame\n")
     said.refused("gpu1: dflash_prot is not a setting. Did you mean dflash_port?", "No server was touched.")
-    command(controller, "deploy", "-e", "@secret.yml").refused("vault")
+    command(controller, "deploy", "-e", "@secret.yml").refused("Give the vault's password with -J")
+    (tmp_path / "ungrouped.ini").write_text("gpu1\n")
+    said = command(controller, "status", "-i", "ungrouped.ini")
+    assert (said.status, said.err.startswith("dflash-deploy: No host was chosen."), said.err.count("\n")) == (
+        2,
+        True,
+        1,
+    )
     command(controller, "deploy", "--limit", "nobody").refused("host")

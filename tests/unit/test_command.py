@@ -11,8 +11,8 @@ import yaml
 from dflash_deploy._hosts.board import Board
 from dflash_deploy._hosts.init import inventory_text
 from dflash_deploy._hosts.invocation import hosts_named
-from dflash_deploy._runner import TUNING
-from tests.support.cli import cli
+from dflash_deploy._runner import TUNING, Playbook
+from tests.support.cli import Said, cli
 from tests.support.playbooks import REPO
 
 
@@ -34,6 +34,9 @@ def test_hosts_as_people_write_them():
         (["deploy", "a@gpu", "b@gpu"], "named twice"),
         (["deploy", "gpu", "-i", "fleet.yml"], "not both"),
         (["deploy", "gpu", "-e", "sk-a-key"], "An -e is not KEY=VALUE"),
+        (["deploy", "gpu", "-e", "{dflash_api_key: sk-a-key, a: [}"], "neither JSON nor YAML"),
+        (["deploy", "gpu", "-e", "@gone.yml"], "gone.yml, which an -e names, does not exist"),
+        (["status", "-i", "notepad.ini"], "begins with a byte-order mark"),
         (["init", "gpu", "--drafter", "gone.safetensors"], "does not exist here"),
     ],
 )
@@ -41,7 +44,58 @@ def test_bad_input_is_refused_before_any_playbook_runs(arguments, phrase, tmp_pa
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ansible_runner.run", None)
     (tmp_path / "fleet.yml").touch()
-    cli(*arguments).refused(phrase)
+    (tmp_path / "notepad.ini").write_text("[gpu_hosts]\r\ngpu\r\n", encoding="utf-8-sig")
+    said = cli(*arguments)
+    said.refused(phrase)
+    assert "sk-a-key" not in said.err
+
+
+def replayed(monkeypatch, command, events, status=2):
+    """Run a subcommand over the events that Ansible would send: text outside any task, or (host, task, how, result)."""
+
+    def run(playbook, on_event, on_idle):
+        for event in events:
+            if isinstance(event, str):
+                on_event({"event": "verbose", "stdout": event})
+                continue
+            host, action, how, result = event
+            data = {"host": host, "task_action": f"dflash.deploy.{action}", "res": result}
+            for kind in filter(None, ("start", how)):
+                on_event({"event": f"runner_on_{kind}", "event_data": data})
+        return status
+
+    monkeypatch.setattr(Playbook, "run", run)
+    return cli(command, "gpu1", "gpu2")
+
+
+def test_a_plan_says_why_one_host_of_several_failed(monkeypatch):
+    closing = {
+        "text": "the table",
+        "hosts": {"gpu1": {"problem": None}, "gpu2": {"problem": "It could not be staged."}},
+    }
+    events = [("gpu2", "release", "failed", {"msg": "gpu2: It does not fit."}), ("gpu1", "summary", "ok", closing)]
+    assert replayed(monkeypatch, "plan", events) == Said(1, "the table\n", "\ngpu2: It does not fit.\n")
+
+
+def test_status_adds_the_next_step_and_repeats_nothing(monkeypatch):
+    cases = {"Missing sudo password": "\ngpu1, gpu2: Give sudo's password with -K.\n", "It is down.": ""}
+    for problem, advice in cases.items():
+        closing = {"text": "the table", "hosts": {host: {"problem": problem} for host in ("gpu1", "gpu2")}}
+        assert replayed(monkeypatch, "status", [("gpu1", "overview", "ok", closing)]) == Said(1, "the table\n", advice)
+
+
+@pytest.mark.parametrize("earlier", [[], [("gpu2", "survey", "unreachable", {"msg": "No route."})]])
+def test_ansible_dying_in_a_cutover_is_not_called_harmless(monkeypatch, earlier):
+    said = replayed(monkeypatch, "deploy", [*earlier, ("gpu1", "cutover", None, None)], status=-9)
+    assert (said.status, "No server was touched" in said.err) == (1, False)
+    assert "ended with status -9.\n" in said.err
+    assert "gpu1: Its switch had been asked for" in said.err
+
+
+def test_ansibles_own_errors_come_without_their_excerpt(monkeypatch):
+    error = "[ERROR]: YAML parsing failed.\nOrigin: /srv/vars.yml:2:1\n\n1 dflash_api_key: sk-a-key\n2 [\n"
+    said = replayed(monkeypatch, "status", [error])
+    assert said == Said(2, "", "dflash-deploy: YAML parsing failed.\nIt is at /srv/vars.yml:2:1.\n")
 
 
 def test_help_has_examples_fits_80_columns_and_loads_no_library(monkeypatch):

@@ -81,6 +81,8 @@ class Board:
             Column(ratio=1, no_wrap=True),
         )
         table, activities = Table.grid(*columns, padding=(0, 1), expand=True), dict(self._activities)
+        # The terminal echoes ^C. On a full line that would wrap, and leave a row behind.
+        table.width = self._console.width - len("^C^C")
         room = max(1, self._console.height - 2)
         for host, activity in itertools.islice(activities.items(), room):
             minutes, seconds = divmod(int(time.monotonic() - activity.began), 60)

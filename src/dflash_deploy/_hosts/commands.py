@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 import shutil
 import sys
 import textwrap
+from collections import defaultdict
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
 
 from .board import printable
 from .invocation import playbook_for
-from .watching import Outcome, Watch
+from .watching import Outcome, Watch, next_step, with_next_step
 
 _PLAYBOOKS = {"plan": "deploy", "history": "releases"}
 _CHANGING = ("deploy", "rollback", "remove")
+_READING = ("status", "verify", "logs", "history")
+_OUR_LOOKUP = re.compile(r"^.*'dflash\.deploy\.rollout' failed: ", re.DOTALL)
 _SWITCHING = "Its switch had been asked for. If it has begun, the host finishes or undoes it by itself."
 _FAILED, _BAD_INPUT = 1, 2
 
@@ -25,7 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     command, is_plan = arguments.command, arguments.command == "plan"
     playbook = playbook_for(_PLAYBOOKS.get(command, command), arguments, *["--check"] * is_plan)
     outcome = Watch(arguments.verbose > 0, is_quiet=command not in _CHANGING, shows_messages=not is_plan).run(playbook)
-    if "--check" in playbook.options:
+    if is_check := "--check" in playbook.options:
         outcome.switching.clear()
     if arguments.json:
         print(json.dumps(_as_data(outcome), indent=2))
@@ -33,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
         plans = [text for texts in outcome.messages.values() for text in texts] if is_plan else []
         for text in (*plans, *([outcome.closing["text"]] if outcome.closing else ())):
             print(printable(text), end="\n\n" if text in plans else "\n", flush=True)
-    end(outcome, is_changing=command in _CHANGING)
+    end(outcome, is_changing=command in _CHANGING and not is_check, shows_problems=command in _READING)
 
 
 def _as_data(outcome: Outcome) -> Json:
@@ -48,31 +52,54 @@ def _as_data(outcome: Outcome) -> Json:
 
 
 def _state(outcome: Outcome, host: str) -> str:
-    return _SWITCHING if host in outcome.switching else outcome.states[host]
+    if host not in outcome.switching:
+        return outcome.states[host]
+    return f"{_SWITCHING} Its last step: {outcome.steps[host]}." if host in outcome.steps else _SWITCHING
 
 
-def end(outcome: Outcome, is_changing: bool) -> None:
-    """Return if all went well. Otherwise say why not, and exit."""
+def _states(outcome: Outcome) -> list[str]:
+    advice = "`dflash-deploy status` shows how each ends, and `dflash-deploy rollback` calls a deploy off."
+    return [*(f"{host}: {_state(outcome, host)}" for host in outcome.states), *[advice] * bool(outcome.switching)]
+
+
+def _next_steps(problems: dict[str, str]) -> list[str]:
+    hosts = defaultdict(list)
+    for host, problem in problems.items():
+        hosts[next_step(problem)].append(host)
+    return [f"{', '.join(names)}: {advice}" for advice, names in hosts.items() if advice]
+
+
+def _ansibles_error(outcome: Outcome) -> str:
+    """Leave out Ansible's excerpt of the source, which may hold a key, and any place in our own playbooks."""
+    _, found, said = printable("\n".join(outcome.errors)).rpartition("[ERROR]: ")
+    cause, _, origin = said.strip().partition("\nOrigin: ")
+    place = origin.partition("\n")[0]
+    cause = _OUR_LOOKUP.sub("", cause).strip() if found or not outcome.states else ""
+    where = f"\nIt is at {place}." if place and "/dflash/deploy/" not in place else ""
+    return with_next_step(cause + where) or f"ansible-playbook ended with status {outcome.status}."
+
+
+def end(outcome: Outcome, is_changing: bool, shows_problems: bool = False) -> None:
+    """Return if all went well. Otherwise say why not, unless the closing text `shows_problems`, and exit."""
     if outcome.signals:
         if is_changing:
-            states = [f"{host}: {_state(outcome, host)}" for host in outcome.states]
-            advice = "`dflash-deploy status` shows how each ends, and `dflash-deploy rollback` calls a deploy off."
-            _complain("Interrupted.", *states, *[advice] * bool(outcome.switching))
+            _complain("Interrupted.", *_states(outcome))
         sys.exit(128 + outcome.signals[0])
     if outcome.status == 0:
         return
-    if not outcome.failures and not outcome.closing:
-        said = "\n".join(outcome.errors).strip()
-        raise DeployError(
-            printable(said.rpartition("[ERROR]: ")[2]) or f"ansible-playbook ended with {outcome.status}."
-        )
-    if is_changing or not outcome.closing:
-        rows = outcome.closing["hosts"] if outcome.closing else {}
-        others = [
-            f"{host}: {row['problem']}" for host, row in rows.items() if row["problem"] and host not in outcome.failures
-        ]
-        untouched = ["No server was touched."] if is_changing and not outcome.closing else []
-        _complain(*outcome.failures.values(), *others, *untouched)
+    rows = outcome.closing["hosts"] if outcome.closing else {}
+    problems = {host: row["problem"] for host, row in rows.items() if row["problem"]}
+    if outcome.closing and shows_problems:
+        _complain(*_next_steps(problems))
+    elif outcome.closing:
+        others = [f"{host}: {problem}" for host, problem in problems.items() if host not in outcome.failures]
+        _complain(*outcome.failures.values(), *others)
+    elif is_changing and (outcome.switching or outcome.has_switched):
+        _complain(*outcome.failures.values(), f"The run ended early. {_ansibles_error(outcome)}", *_states(outcome))
+    elif outcome.failures:
+        _complain(*outcome.failures.values(), *["No server was touched."] * is_changing)
+    else:
+        raise DeployError(_ansibles_error(outcome))
     sys.exit(_BAD_INPUT if outcome.is_bad_input else _FAILED)
 
 
@@ -80,7 +107,6 @@ def _complain(*paragraphs: str) -> None:
     """Fold prose on a terminal. A log's lines, which are indented, stay as they are."""
     width = shutil.get_terminal_size().columns
     wrapper = textwrap.TextWrapper(width, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
-    print(file=sys.stderr)
-    for line in printable("\n".join(paragraphs)).splitlines():
+    for line in printable("\n".join(["", *paragraphs])).splitlines():
         folds = sys.stderr.isatty() and not line.startswith(" ")
         print(wrapper.fill(line) if folds else line, file=sys.stderr)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import argparse
+import codecs
+import contextlib
 import getpass
 import json
 import os
@@ -82,6 +84,8 @@ def _inventories(arguments: argparse.Namespace) -> list[str]:
     for path in arguments.inventory:
         if "," not in path and not os.path.exists(os.path.expanduser(path)):
             raise DeployError(f"The inventory {path} does not exist. `dflash-deploy init HOST` writes one.")
+        if os.path.isfile(file := os.path.expanduser(path)) and _is_ini_with_bom(file):
+            raise DeployError(f"Ansible cannot read {path}, which begins with a byte-order mark. Save it without one.")
     if arguments.hosts or arguments.inventory:
         return list(arguments.inventory)
     if os.path.exists(DEFAULT_INVENTORY):
@@ -94,8 +98,23 @@ def _inventories(arguments: argparse.Namespace) -> list[str]:
     return []
 
 
+def _is_ini_with_bom(path: str) -> bool:
+    """Ansible would only say that a host range is wrong."""
+    with open(path, "rb") as file:
+        return file.read(4) == codecs.BOM_UTF8 + b"["
+
+
 def _as_document(variables: str) -> str:
-    if variables[:1] in ("@", "{", "["):
+    # Ansible would blame the inventory for either mistake.
+    if variables.startswith("@"):
+        if not os.path.exists(os.path.expanduser(variables[1:])):
+            raise DeployError(f"{variables[1:]}, which an -e names, does not exist.")
+        return variables
+    if variables.startswith(("{", "[")):
+        if not _parses(variables):
+            raise DeployError(
+                "An -e that begins with a bracket is neither JSON nor YAML. Check its brackets and quotes."
+            )
         return variables
     try:
         pairs = parse_kv(variables)
@@ -107,6 +126,14 @@ def _as_document(variables: str) -> str:
             "An -e is not KEY=VALUE, JSON or @FILE. Put a value that has spaces in a second pair of quotes."
         )
     return json.dumps(pairs, ensure_ascii=False)
+
+
+def _parses(document: str) -> bool:
+    for parse in (json.loads, yaml.compose):
+        with contextlib.suppress(ValueError, yaml.YAMLError):
+            parse(document)
+            return True
+    return False
 
 
 def _passwords(words: list[str]) -> dict[str, str]:

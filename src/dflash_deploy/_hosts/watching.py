@@ -30,6 +30,7 @@ _NEXT_STEPS = {
     "password is required": "Give sudo's password with -K.",
     "ansible_become": "On the command line, that is --become.",
     "dflash_drafter is not set": "On the command line, that is --drafter.",
+    "no vault secrets": "Give the vault's password with -J, or --vault-password-file.",
     "Failed to connect": "Check that ssh reaches it.",
 }
 
@@ -44,6 +45,9 @@ class Outcome:
     failures: dict[str, str] = field(default_factory=dict)
     messages: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     switching: set[str] = field(default_factory=set)
+    # The last that was heard from each host.
+    steps: dict[str, str] = field(default_factory=dict)
+    has_switched: bool = False
     # What Ansible printed outside any task, which explains a run that never reached one.
     errors: list[str] = field(default_factory=list)
     surveys: dict[str, Json] = field(default_factory=dict)
@@ -90,6 +94,7 @@ class Watch:
         for item in map(json.loads, lines):
             if "text" not in item:
                 self._board.show(**item)
+                self._outcome.steps[item["host"]] = str(item["step"])
                 continue
             self._outcome.messages[item["host"]].append(item["text"])
             if self._shows_messages:
@@ -122,6 +127,9 @@ class Watch:
             outcome.states[host] = "Contact was lost. It finishes or undoes any switch by itself."
         elif how in ("ok", "failed") and "serving" in result:
             outcome.states[host] = f"{result['result'].capitalize()}; serving: {result['serving']}."
+        elif how == "failed" and action in _SWITCHES:
+            outcome.states[host] = "Its switch failed. `dflash-deploy status` shows what serves."
+        outcome.has_switched |= action in _SWITCHES and how != "skipped"
         outcome.switching.discard(host)
         if how == "ok" and "hosts" in result and "text" in result:
             outcome.closing = result
@@ -138,5 +146,12 @@ def _in_words(host: str, result: Json) -> str:
     cause = str(result.get("msg") or "It failed.").removeprefix("Task failed: ").removeprefix(f"{host}: ").strip()
     said = str(result.get("module_stderr") or "").strip().splitlines()[-3:]
     text = "\n".join([f"{host}: {cause}", *said]).replace("\r", "")
-    advice = next((advice for sign, advice in _NEXT_STEPS.items() if sign in text.partition("From the log")[0]), None)
-    return f"{text}\n{advice}" if advice else text
+    return with_next_step(text)
+
+
+def next_step(text: str) -> str | None:
+    return next((advice for sign, advice in _NEXT_STEPS.items() if sign in text.partition("From the log")[0]), None)
+
+
+def with_next_step(text: str) -> str:
+    return f"{text}\n{advice}" if (advice := next_step(text)) else text
