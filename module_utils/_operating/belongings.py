@@ -24,11 +24,18 @@ def is_installed(instance: Instance) -> bool:
 
 def of_instance(instance: Instance) -> list[Path]:
     """Logs are listed one by one, since a restored server may be writing to one."""
+    staged = [mark for mark in _staging_marks(instance.layout) if mark.parents[1].name == instance.name]
     if not is_installed(instance):
-        return []
+        return staged
     rest = [path for path in _named(instance.folder, ".*") if path.name not in ("logs", *_MARKS)]
     marks = [instance.folder / mark for mark in _MARKS if (instance.folder / mark).exists()]
-    return [*_named(instance.folder / "logs", ".*"), *rest, *marks]
+    return [*staged, *_named(instance.folder / "logs", ".*"), *rest, *marks]
+
+
+def other_instances(instance: Instance) -> list[str]:
+    """One that has only been sent weights has no folder yet."""
+    staging = {mark.parents[1].name for mark in _staging_marks(instance.layout)} - {instance.name}
+    return sorted({*staging, *(each.name for each in instance.neighbours() if is_installed(each))})
 
 
 def shared(layout: Layout, known_drafters: Collection[str]) -> list[Path]:
@@ -43,7 +50,6 @@ def shared(layout: Layout, known_drafters: Collection[str]) -> list[Path]:
         *(path for inbox in inboxes for path in _named(inbox, "landing|[0-9a-f]{40}|[0-9a-f]{64}")),
         *_named(layout.memo().folder, rf"\.?((hub-)?{_ID}\.(json.*|lock)|calibration\.lock)"),
         *([layout.calibration] if (layout.calibration / "_calibration").is_dir() else []),
-        *_staging_marks(layout),
         *_named(layout.root, r"(blobs|hub|staged)\.lock|agent\.pyz|\.agent\.pyz\..*"),
     ]
 

@@ -105,7 +105,7 @@ def _check_answers(release: Release) -> None:
 
 def _clear(instance: Instance, serving: Release | None, restored: Json, check_mode: bool) -> Json:
     layout, releases = instance.layout, instance.releases() if belongings.is_installed(instance) else []
-    others = [each.name for each in instance.neighbours() if belongings.is_installed(each)]
+    others = belongings.other_instances(instance)
     own, shared = belongings.of_instance(instance), belongings.shared(layout, {str(each.drafter) for each in releases})
     earlier = (read_record(layout.root / _LEFT) or {"paths": []})["paths"]
     candidates = [*own, *shared]

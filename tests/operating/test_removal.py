@@ -107,6 +107,13 @@ def test_shared_files_go_with_the_last_instance(host, steps):
     assert (host.engine(port=ports["second"]), host.root.exists()) == (None, False)
 
 
+def test_weights_that_were_only_sent_for_another_instance_stay(host, steps):
+    touch(host.root, [OURS[0], f"staged/default/{OURS[0]}", f"staged/second/{OURS[0]}"])
+    assert "other instances: second" in take_away(steps)["note"]
+    assert (host.root / OURS[0]).exists()
+    assert (take_away(steps, instance="second")["result"], host.root.exists()) == ("removed", False)
+
+
 def test_nothing_is_removed_unless_the_original_answers(host, steps):
     link = host.folder / "packages"
     link.symlink_to(STANDINS)
