@@ -2,6 +2,7 @@
 
 import configparser
 import re
+import signal
 import subprocess
 import sys
 
@@ -90,6 +91,21 @@ def test_ansible_dying_in_a_cutover_is_not_called_harmless(monkeypatch, earlier)
     assert (said.status, "No server was touched" in said.err) == (1, False)
     assert "ended with status -9.\n" in said.err
     assert "gpu1: Its switch had been asked for" in said.err
+
+
+def test_an_interrupted_run_that_does_not_end_is_killed(monkeypatch):
+    kills = []
+
+    def run(playbook, on_event, on_idle):
+        signal.raise_signal(signal.SIGTERM)
+        kills.append(on_idle())
+        monkeypatch.setattr("time.monotonic", lambda: 1e12)
+        kills.append(on_idle())
+        return 254
+
+    monkeypatch.setattr(Playbook, "run", run)
+    monkeypatch.setattr("dflash_deploy._hosts.watching.all_processes", list)
+    assert (cli("deploy", "gpu1").status, kills) == (143, [False, True])
 
 
 def test_ansibles_own_errors_come_without_their_excerpt(monkeypatch):

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import signal
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -22,6 +24,8 @@ from .board import Board
 _SETTINGS = "dflash.deploy.settings"
 _SWITCHES = ("dflash.deploy.cutover", "dflash.deploy.rollback", "dflash.deploy.remove")
 _INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# An interrupted Ansible may wait for a worker, and that for a cutover of many minutes.
+_SECONDS_TO_END = 10
 _NEXT_STEPS = {
     "Host key verification failed": "Log in once with ssh, and check the host's key.",
     "Permission denied (": "Check the user, and load the key into ssh-agent or name it with --private-key.",
@@ -61,6 +65,7 @@ class Watch:
         self._shows_messages = shows_messages and not is_verbose
         self._outcome = Outcome()
         self._unread = b""
+        self._deadline = math.inf
 
     def run(self, playbook: Playbook) -> Outcome:
         with tempfile.NamedTemporaryFile(prefix="dflash-", buffering=0) as file, self._board.live, self._patiently():
@@ -70,10 +75,11 @@ class Watch:
 
     @contextlib.contextmanager
     def _patiently(self) -> Iterator[None]:
-        """The playbook has a terminal of its own, so a signal is passed on to it. A second one kills it."""
+        """The playbook has a terminal of its own, so a signal is passed on to it. A second, or a wait, kills it."""
 
         def pass_on(number: int, frame: object) -> None:
             self._outcome.signals.append(number)
+            self._deadline = time.monotonic() + _SECONDS_TO_END
             for child in (each for each in all_processes() if each.parent == os.getpid()):
                 child.signal(signal.SIGINT)
 
@@ -87,7 +93,7 @@ class Watch:
 
     def _idle(self) -> bool:
         self._read_news()
-        return len(self._outcome.signals) > 1
+        return len(self._outcome.signals) > 1 or time.monotonic() > self._deadline
 
     def _read_news(self) -> None:
         *lines, self._unread = (self._unread + self._news.read()).split(b"\n")
