@@ -9,6 +9,7 @@ from pathlib import Path
 
 from .._core.layout import Layout
 from .._releases.instance import Instance
+from .._releases.pruning import OUR_NAMES
 
 # What a folder is renamed to before it is deleted, since that may take its marks first.
 DOOMED = ".dflash-removed-"
@@ -23,11 +24,18 @@ def is_installed(instance: Instance) -> bool:
 
 def of_instance(instance: Instance) -> list[Path]:
     """Logs are listed one by one, since a restored server may be writing to one."""
+    staged = [mark for mark in _staging_marks(instance.layout) if mark.parents[1].name == instance.name]
     if not is_installed(instance):
-        return []
+        return staged
     rest = [path for path in _named(instance.folder, ".*") if path.name not in ("logs", *_MARKS)]
     marks = [instance.folder / mark for mark in _MARKS if (instance.folder / mark).exists()]
-    return [*_named(instance.folder / "logs", ".*"), *rest, *marks]
+    return [*staged, *_named(instance.folder / "logs", ".*"), *rest, *marks]
+
+
+def other_instances(instance: Instance) -> list[str]:
+    """One that has only been sent weights has no folder yet."""
+    staging = {mark.parents[1].name for mark in _staging_marks(instance.layout)} - {instance.name}
+    return sorted({*staging, *(each.name for each in instance.neighbours() if is_installed(each))})
 
 
 def shared(layout: Layout, known_drafters: Collection[str]) -> list[Path]:
@@ -42,7 +50,7 @@ def shared(layout: Layout, known_drafters: Collection[str]) -> list[Path]:
         *(path for inbox in inboxes for path in _named(inbox, "landing|[0-9a-f]{40}|[0-9a-f]{64}")),
         *_named(layout.memo().folder, rf"\.?((hub-)?{_ID}\.(json.*|lock)|calibration\.lock)"),
         *([layout.calibration] if (layout.calibration / "_calibration").is_dir() else []),
-        *_named(layout.root, r"blobs\.lock|hub\.lock|agent\.pyz|\.agent\.pyz\..*"),
+        *_named(layout.root, r"(blobs|hub|staged)\.lock|agent\.pyz|\.agent\.pyz\..*"),
     ]
 
 
@@ -62,6 +70,12 @@ def _named(folder: Path, pattern: str) -> list[Path]:
 def _links_to_blobs(layout: Layout, folder: Path) -> list[Path]:
     links = [path for path in folder.rglob("*") if path.is_symlink()] if not folder.is_symlink() else []
     return [link for link in links if Path(os.readlink(link)).parent == layout.blobs]
+
+
+def _staging_marks(layout: Layout) -> Iterator[Path]:
+    for mark in sorted(layout.staged.glob("*/*/*")):
+        if OUR_NAMES.fullmatch(f"{mark.parent.name}/{mark.name}") and mark.is_file() and not mark.stat().st_size:
+            yield mark
 
 
 def _drafter_files(layout: Layout, known: Collection[str]) -> Iterator[Path]:

@@ -23,6 +23,7 @@ THEIRS = [
     "memo/todo.json",
     "models/0123456789ab/model.safetensors",
     "runtimes/vllm-0.9-cuda/pyvenv.cfg",
+    "staged/2024/models/mine.bin",
     "tools/python/bin/python",
     "tools/wheels/mine.whl",
 ]
@@ -32,6 +33,9 @@ OURS = [
     "memo/hub-0123456789ab.json",
     "runtimes/vllm-0.35.0-cuda/installed.json",
     "runtimes/.lock",
+    f"staged/default/blobs/{'a' * 64}",
+    "staged/default/drafters/0123456789ab",
+    "staged.lock",
     "tools/uv-0.13.15/bin/uv",
     "tools/python/cpython-3.12/bin/python",
     "hub.lock",
@@ -101,6 +105,13 @@ def test_shared_files_go_with_the_last_instance(host, steps):
 
     take_away(steps, instance="second", rollback_to="nothing")
     assert (host.engine(port=ports["second"]), host.root.exists()) == (None, False)
+
+
+def test_weights_that_were_only_sent_for_another_instance_stay(host, steps):
+    touch(host.root, [OURS[0], f"staged/default/{OURS[0]}", f"staged/second/{OURS[0]}"])
+    assert "other instances: second" in take_away(steps)["note"]
+    assert (host.root / OURS[0]).exists()
+    assert (take_away(steps, instance="second")["result"], host.root.exists()) == ("removed", False)
 
 
 def test_nothing_is_removed_unless_the_original_answers(host, steps):

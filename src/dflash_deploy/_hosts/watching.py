@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import signal
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -22,6 +24,8 @@ from .board import Board
 _SETTINGS = "dflash.deploy.settings"
 _SWITCHES = ("dflash.deploy.cutover", "dflash.deploy.rollback", "dflash.deploy.remove")
 _INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# An interrupted Ansible may wait for a worker, and that for a cutover of many minutes.
+_SECONDS_TO_END = 10
 _NEXT_STEPS = {
     "Host key verification failed": "Log in once with ssh, and check the host's key.",
     "Permission denied (": "Check the user, and load the key into ssh-agent or name it with --private-key.",
@@ -30,6 +34,7 @@ _NEXT_STEPS = {
     "password is required": "Give sudo's password with -K.",
     "ansible_become": "On the command line, that is --become.",
     "dflash_drafter is not set": "On the command line, that is --drafter.",
+    "no vault secrets": "Give the vault's password with -J, or --vault-password-file.",
     "Failed to connect": "Check that ssh reaches it.",
 }
 
@@ -44,6 +49,9 @@ class Outcome:
     failures: dict[str, str] = field(default_factory=dict)
     messages: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     switching: set[str] = field(default_factory=set)
+    # The last that was heard from each host.
+    steps: dict[str, str] = field(default_factory=dict)
+    has_switched: bool = False
     # What Ansible printed outside any task, which explains a run that never reached one.
     errors: list[str] = field(default_factory=list)
     surveys: dict[str, Json] = field(default_factory=dict)
@@ -57,6 +65,7 @@ class Watch:
         self._shows_messages = shows_messages and not is_verbose
         self._outcome = Outcome()
         self._unread = b""
+        self._deadline = math.inf
 
     def run(self, playbook: Playbook) -> Outcome:
         with tempfile.NamedTemporaryFile(prefix="dflash-", buffering=0) as file, self._board.live, self._patiently():
@@ -66,10 +75,11 @@ class Watch:
 
     @contextlib.contextmanager
     def _patiently(self) -> Iterator[None]:
-        """The playbook has a terminal of its own, so a signal is passed on to it. A second one kills it."""
+        """The playbook has a terminal of its own, so a signal is passed on to it. A second, or a wait, kills it."""
 
         def pass_on(number: int, frame: object) -> None:
             self._outcome.signals.append(number)
+            self._deadline = time.monotonic() + _SECONDS_TO_END
             for child in (each for each in all_processes() if each.parent == os.getpid()):
                 child.signal(signal.SIGINT)
 
@@ -83,13 +93,14 @@ class Watch:
 
     def _idle(self) -> bool:
         self._read_news()
-        return len(self._outcome.signals) > 1
+        return len(self._outcome.signals) > 1 or time.monotonic() > self._deadline
 
     def _read_news(self) -> None:
         *lines, self._unread = (self._unread + self._news.read()).split(b"\n")
         for item in map(json.loads, lines):
             if "text" not in item:
                 self._board.show(**item)
+                self._outcome.steps[item["host"]] = str(item["step"])
                 continue
             self._outcome.messages[item["host"]].append(item["text"])
             if self._shows_messages:
@@ -122,6 +133,9 @@ class Watch:
             outcome.states[host] = "Contact was lost. It finishes or undoes any switch by itself."
         elif how in ("ok", "failed") and "serving" in result:
             outcome.states[host] = f"{result['result'].capitalize()}; serving: {result['serving']}."
+        elif how == "failed" and action in _SWITCHES:
+            outcome.states[host] = "Its switch failed. `dflash-deploy status` shows what serves."
+        outcome.has_switched |= action in _SWITCHES and how != "skipped"
         outcome.switching.discard(host)
         if how == "ok" and "hosts" in result and "text" in result:
             outcome.closing = result
@@ -138,5 +152,12 @@ def _in_words(host: str, result: Json) -> str:
     cause = str(result.get("msg") or "It failed.").removeprefix("Task failed: ").removeprefix(f"{host}: ").strip()
     said = str(result.get("module_stderr") or "").strip().splitlines()[-3:]
     text = "\n".join([f"{host}: {cause}", *said]).replace("\r", "")
-    advice = next((advice for sign, advice in _NEXT_STEPS.items() if sign in text.partition("From the log")[0]), None)
-    return f"{text}\n{advice}" if advice else text
+    return with_next_step(text)
+
+
+def next_step(text: str) -> str | None:
+    return next((advice for sign, advice in _NEXT_STEPS.items() if sign in text.partition("From the log")[0]), None)
+
+
+def with_next_step(text: str) -> str:
+    return f"{text}\n{advice}" if (advice := next_step(text)) else text
