@@ -1,8 +1,8 @@
 from __future__ import annotations
 
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.rollout import batch
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.rollout import batch, none_is_staged
 
 
 class FilterModule:
     def filters(self) -> dict[str, object]:
-        return {"batch": batch}
+        return {"batch": batch, "none_is_staged": none_is_staged}

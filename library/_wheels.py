@@ -5,6 +5,7 @@ from ..module_utils._core.layout import Layout
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._runtime.managed import ManagedRuntime
 from ..module_utils._runtime.provide import install_from_wheels
+from ..module_utils._weights.marks import Marks
 from ..module_utils._weights.rsync_package import provide_rsync
 from ..module_utils._weights.store import DELIVERY_ARGUMENTS, delivery_of
 
@@ -21,6 +22,7 @@ def receive(module: Module) -> Json:
         return {"missing": [], "notices": provide_rsync(check_mode=True) if module.params["needs_rsync"] else []}
     settings = module.settings
     runtime = ManagedRuntime.pinned(Layout.at(settings.root), settings.device, settings.vllm_version)
+    Marks(runtime.layout, settings.instance).add(runtime.layout.blobs / each for each in module.params["sizes"])
     return install_from_wheels(runtime, **delivery_of(module.params))
 
 

@@ -10,31 +10,40 @@
         rolespec_validate: false
       tags: [always]
 
-    - name: Survey
-      ansible.builtin.import_role:
-        name: dflash.deploy.survey
-      tags: [stage, weights]
+    - name: Stage
+      block:
+        - name: Survey
+          ansible.builtin.import_role:
+            name: dflash.deploy.survey
+          tags: [stage, weights]
 
-    - name: Weights
-      ansible.builtin.import_role:
-        name: dflash.deploy.weights
-      tags: [stage, weights]
+        - name: Weights
+          ansible.builtin.import_role:
+            name: dflash.deploy.weights
+          tags: [stage, weights]
 
-    - name: Runtime
-      ansible.builtin.import_role:
-        name: dflash.deploy.vllm
-      tags: [stage]
+        - name: Runtime
+          ansible.builtin.import_role:
+            name: dflash.deploy.vllm
+          tags: [stage]
 
-    - name: Config
-      ansible.builtin.import_role:
-        name: dflash.deploy.drafter
-      tags: [stage]
+        - name: Config
+          ansible.builtin.import_role:
+            name: dflash.deploy.drafter
+          tags: [stage]
 
-    - name: Release
-      ansible.builtin.import_role:
-        name: dflash.deploy.vllm
-        tasks_from: release
-      tags: [stage]
+        - name: Release
+          ansible.builtin.import_role:
+            name: dflash.deploy.vllm
+            tasks_from: release
+          tags: [stage]
+      always:
+        # Ansible runs no later play once every host has failed.
+        - name: Show how each host ended
+          dflash.deploy.summary:
+          run_once: true  # noqa: run-once[task]
+          when: not ansible_check_mode and hostvars | dflash.deploy.none_is_staged(ansible_play_hosts_all)
+          tags: [always]
 
 - name: Cut over, a canary first
   hosts: gpu_hosts

@@ -18,6 +18,8 @@ from .translation import Translation
 
 PER_REQUEST_METRICS = "per-request-spec-decode-metrics"
 SHUTDOWN_TIMEOUT = "shutdown-timeout"
+DRAFTS_COUNTER = "vllm:spec_decode_num_drafts_total"
+ACCEPTED_COUNTER = "vllm:spec_decode_num_accepted_tokens_total"
 _RECENT = (0, 32)
 _DEFAULTS = {"host": "0.0.0.0", "port": "8000"}
 _SHORT_NAMES = {

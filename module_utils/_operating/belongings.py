@@ -41,12 +41,13 @@ def other_instances(instance: Instance) -> list[str]:
 def shared(layout: Layout, known_drafters: Collection[str]) -> list[Path]:
     """Return what the instances share, in an order that leaves the evidence for each until it has gone."""
     inboxes = _named(layout.incoming, r"\d+")
+    links = [link for folder in _named(layout.models, _ID) for link in _links_to_blobs(layout, folder)]
     return [
         *(path for folder in folders(layout) for path in _named(folder, f"{re.escape(DOOMED)}.*")),
         *_drafter_files(layout, known_drafters),
-        *(link for folder in _named(layout.models, _ID) for link in _links_to_blobs(layout, folder)),
+        *_blobs(layout, links),
+        *links,
         *_installations(layout),
-        *_named(layout.blobs, r"\.?[0-9a-f]{64}"),
         *(path for inbox in inboxes for path in _named(inbox, "landing|[0-9a-f]{40}|[0-9a-f]{64}")),
         *_named(layout.memo().folder, rf"\.?((hub-)?{_ID}\.(json.*|lock)|calibration\.lock)"),
         *([layout.calibration] if (layout.calibration / "_calibration").is_dir() else []),
@@ -70,6 +71,12 @@ def _named(folder: Path, pattern: str) -> list[Path]:
 def _links_to_blobs(layout: Layout, folder: Path) -> list[Path]:
     links = [path for path in folder.rglob("*") if path.is_symlink()] if not folder.is_symlink() else []
     return [link for link in links if Path(os.readlink(link)).parent == layout.blobs]
+
+
+def _blobs(layout: Layout, links: Collection[Path]) -> list[Path]:
+    """A hub cache names its files in the same way, so a blob is ours only if we have marked or linked it."""
+    ours = {*(mark.name for mark in _staging_marks(layout)), *(Path(os.readlink(link)).name for link in links)}
+    return [blob for blob in _named(layout.blobs, r"\.?[0-9a-f]{64}") if blob.name.lstrip(".") in ours]
 
 
 def _staging_marks(layout: Layout) -> Iterator[Path]:

@@ -25,8 +25,6 @@ from .drift import drift_of, out_of_service
 # Real traffic is sampled and thinks, so it may score well below the probes. The alert rules draw the same line.
 COLLAPSED = 1.5
 _LEAST_DRAFTS = 200
-_DRAFTS = "vllm:spec_decode_num_drafts_total"
-_ACCEPTED = "vllm:spec_decode_num_accepted_tokens_total"
 
 
 @dataclass
@@ -145,11 +143,11 @@ def _read_counters(status: Status, endpoint: Endpoint, gate: Gate) -> None:
     metrics: dict[str, float] = {}
     with contextlib.suppress(RequestError):
         metrics = endpoint.metrics()
-    if not (drafts := metrics.get(_DRAFTS)):
+    if not (drafts := metrics.get(vllm.DRAFTS_COUNTER)):
         why = "has made no drafts since it started" if drafts == 0 else "reports no speculation counters"
         status.notes.append(f"It {why}. `dflash-deploy verify` measures its acceptance length.")
         return
-    length = status.acceptance_length = 1 + metrics.get(_ACCEPTED, 0) / drafts
+    length = status.acceptance_length = 1 + metrics.get(vllm.ACCEPTED_COUNTER, 0) / drafts
     if drafts >= _LEAST_DRAFTS and length < min(COLLAPSED, gate.min_acceptance):
         status.faults.append(
             f"Its acceptance length has collapsed to {length:.2f}. If `dflash-deploy verify` finds that the probes "

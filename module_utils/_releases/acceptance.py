@@ -10,10 +10,9 @@ from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.waiting import wait_until
 from .._engines.client import Endpoint, RequestError
+from .._engines.vllm import ACCEPTED_COUNTER, DRAFTS_COUNTER
 
 LEAST_TOKENS = 200
-_DRAFTS = "vllm:spec_decode_num_drafts_total"
-_ACCEPTED = "vllm:spec_decode_num_accepted_tokens_total"
 _GENERATED = "vllm:generation_tokens_total"
 _RUNNING = "vllm:num_requests_running"
 _QUIET_ATTEMPTS = 5
@@ -81,7 +80,7 @@ def _counters(endpoint: Endpoint) -> dict[str, float]:
         if error.status is None:
             raise
         metrics = {}
-    if _DRAFTS not in metrics:
+    if DRAFTS_COUNTER not in metrics:
         raise Unmeasured(
             "vLLM reports no speculation metrics, so it is not speculating or its statistics are off. "
             "Remove disable-log-stats from its options if it is there."
@@ -107,4 +106,4 @@ def _quiet_tally(endpoint: Endpoint, prompt: str, max_tokens: int) -> Tally | No
         alone = growth(_GENERATED) == own_tokens
     else:
         alone = not before.get(_RUNNING) and not after.get(_RUNNING)
-    return Tally(growth(_DRAFTS), growth(_ACCEPTED), own_tokens, seconds) if alone else None
+    return Tally(growth(DRAFTS_COUNTER), growth(ACCEPTED_COUNTER), own_tokens, seconds) if alone else None

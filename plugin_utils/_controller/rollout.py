@@ -18,6 +18,16 @@ def is_deferred(variables: Mapping[str, Json]) -> bool:
     return any(variables.get(name, {}).get("deferred") for name in ("__dflash_drafter", "__dflash_target"))
 
 
+def is_staged(variables: Mapping[str, Json]) -> bool:
+    """Say whether it got as far as the tags allow."""
+    last_step = "__dflash_target" if variables["__dflash"]["stops_after"] == "weights" else "__dflash_release"
+    return succeeded(variables.get(last_step))
+
+
+def none_is_staged(hostvars: HostVars, chosen: Sequence[str]) -> bool:
+    return not any(is_staged(hostvars[host]) for host in chosen)
+
+
 def batch_sizes(hostvars: HostVars, chosen: Sequence[str], serial: Sequence[str]) -> list[str]:
     """Stretch each size but the last, which repeats, so that only hosts with something to switch fill it.
 

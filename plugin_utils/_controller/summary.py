@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from ...module_utils._core.files import Json
 from .overview import WIDTH, detail
-from .rollout import is_deferred, succeeded
+from .rollout import is_deferred, is_staged, succeeded
 
 _COLUMNS = {
     "host": "HOST",
@@ -53,8 +53,7 @@ def host_row(variables: Mapping[str, Json]) -> Json:
             "result": "not planned",
             "note": "A model must be downloaded first: use --tags weights.",
         }
-    last_step = "__dflash_target" if settings["stops_after"] == "weights" else "__dflash_release"
-    if not succeeded(variables.get(last_step)):
+    if not is_staged(variables):
         return {
             **row,
             "result": "FAILED",

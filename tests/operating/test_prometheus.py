@@ -8,8 +8,8 @@ import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
+from ansible_collections.dflash.deploy.plugins.module_utils._operating.listing import listing
 from ansible_collections.dflash.deploy.plugins.module_utils._operating.status import COLLAPSED
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.listing import listing
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.overview import host_entry
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.scrape_targets import update_targets

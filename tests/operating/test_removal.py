@@ -15,6 +15,7 @@ from tests.support.trees import snapshot
 THEIRS = [
     "notes.txt",
     "blobs/photo.jpg",
+    f"blobs/{'c' * 64}",
     "calibration/data.json",
     "drafters/0123456789ab/model.safetensors",
     "drafters/0123456789ab/config.json",

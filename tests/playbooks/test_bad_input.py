@@ -1,5 +1,7 @@
 """Each mistake gives one error, and the old server never notices."""
 
+import json
+
 import pytest
 
 
@@ -31,3 +33,12 @@ def test_a_limit_that_leaves_out_every_gpu_host(controller, host):
 
 def test_a_limit_without_an_inventory(controller):
     assert controller.deploy("--limit", "gpu1").failed("No host was chosen").errors == 1
+
+
+@pytest.mark.parametrize("flags", [[], ["--tags", "weights"]], ids=["whole", "weights"])
+def test_a_run_that_ends_in_staging_leaves_a_report_with_the_cause(controller, host, flags):
+    host.start_sglang()
+    run = controller.deploy(*flags, dflash_drafter="/not-there.safetensors").failed()
+    (report,) = controller.folder.glob("controller-state/dflash-deploy/reports/*.json")
+    assert "does not exist on the controller" in json.loads(report.read_text())["hosts"]["gpu1"]["msg"]
+    assert (run.row("gpu1")["result"], run.errors) == ("FAILED", 1)

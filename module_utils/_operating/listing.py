@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from .._core.files import Json
-from .history import in_words
-from .instance import Instance
-from .release import Release
+from .._releases.history import in_words
+from .._releases.instance import Instance
+from .._releases.release import Release
 
 _ENTRIES_SHOWN = 10
 

@@ -1,0 +1,24 @@
+---
+DOCUMENTATION:
+  name: none_is_staged
+  short_description: Whether every host has failed before its cutover
+  description:
+    - Ansible then ends the run, so its report must be written first.
+  positional: _input, chosen
+  options:
+    _input:
+      description: C(hostvars).
+      type: dict
+      required: true
+    chosen:
+      description: Every host of the run.
+      type: list
+      required: true
+
+EXAMPLES: |
+  ends_here: "{{ hostvars | dflash.deploy.none_is_staged(ansible_play_hosts_all) }}"
+
+RETURN:
+  _value:
+    description: True if no host got as far as the tags allow.
+    type: bool
