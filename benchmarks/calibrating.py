@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.spelling import merged
 from benchmarks.rows import row
@@ -18,14 +19,15 @@ from tests.support import training
 TARGETS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct")
 # What any calibration needs at the least: the answers.
 ANSWERING = """
-import json, resource, sys, torch, transformers
+import json, sys, torch, transformers
 folder, prompts, count = sys.argv[1], json.load(open(sys.argv[2])), int(sys.argv[3])
 tokenizer = transformers.AutoTokenizer.from_pretrained(folder, padding_side="left")
 model = transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
 chats = [[{"role": "user", "content": each}] for each in prompts]
 batch = tokenizer.apply_chat_template(chats, add_generation_prompt=True, padding=True, return_tensors="pt")
 model.generate(**batch, do_sample=False, max_new_tokens=count)
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10)
+# getrusage would count the peak of the benchmark that started us.
+print(int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0]) >> 10)
 """
 
 
@@ -37,6 +39,7 @@ def timed(argv, cache):
 
 
 def calibration():
+    disable_progress_bars()
     for repo in TARGETS:
         target = Path(snapshot_download(repo, allow_patterns=["*.json", "model.safetensors"], ignore_patterns="*/*"))
         config = merged(assets.drafter_config(target), training.UNCONVENTIONAL["several"])
