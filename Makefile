@@ -43,7 +43,7 @@ test-vllm: setup
 	$(BIN)/pytest -m 'vllm and not sglang and not slow'
 
 # The quick tests that involve Ansible, on another ansible-core. The newest needs a newer PYTHON.
-ANSIBLE ?= ansible-core==2.19.0
+ANSIBLE ?= ansible-core==2.19.4
 test-ansible: setup
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/ansible
 	$(BIN)/uv pip install --quiet --python build/ansible --editable '.[dev]' '$(ANSIBLE)'

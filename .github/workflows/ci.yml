@@ -27,7 +27,7 @@ jobs:
     timeout-minutes: 20
     strategy:
       matrix:
-        ansible: [ansible-core==2.19.0, ansible-core]
+        ansible: [ansible-core==2.19.4, ansible-core]
     steps:
       - uses: actions/checkout@v4
         with:

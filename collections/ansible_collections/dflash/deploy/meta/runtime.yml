@@ -1,2 +1,2 @@
 ---
-requires_ansible: ">=2.19.0"
+requires_ansible: ">=2.19.4"
