@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import signal
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 _INTERRUPTIONS = (signal.SIGINT, signal.SIGTERM)
 
@@ -14,7 +14,7 @@ class Interrupted(Exception):
 
 
 @contextlib.contextmanager
-def _handling(numbers: tuple[signal.Signals, ...], handler: signal._HANDLER) -> Iterator[None]:
+def handling(numbers: Iterable[signal.Signals], handler: signal._HANDLER) -> Iterator[None]:
     previous = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield
@@ -25,11 +25,11 @@ def _handling(numbers: tuple[signal.Signals, ...], handler: signal._HANDLER) -> 
 
 def undisturbed() -> contextlib.AbstractContextManager[None]:
     """Carry on through a lost ssh session or a second Ctrl-C. Unlike SIG_IGN, this is not inherited."""
-    return _handling((signal.SIGHUP, *_INTERRUPTIONS), lambda number, frame: None)
+    return handling((signal.SIGHUP, *_INTERRUPTIONS), lambda number, frame: None)
 
 
 def interruptible() -> contextlib.AbstractContextManager[None]:
     def interrupt(number: int, frame: object) -> None:
         raise Interrupted(f"received {signal.Signals(number).name}")
 
-    return _handling(_INTERRUPTIONS, interrupt)
+    return handling(_INTERRUPTIONS, interrupt)

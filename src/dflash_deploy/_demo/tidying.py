@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import make_folder
-from ansible_collections.dflash.deploy.plugins.module_utils._core.signals import undisturbed
+from ansible_collections.dflash.deploy.plugins.module_utils._core.signals import handling, undisturbed
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import Process, all_processes, kill_tree
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._releases.release import Release
@@ -46,17 +46,10 @@ def _only_demo(cache: Path) -> Iterator[None]:
         yield
 
 
-@contextlib.contextmanager
-def _exiting_on_signals() -> Iterator[None]:
+def _exiting_on_signals() -> contextlib.AbstractContextManager[None]:
     """Unwind as for Ctrl-C, with an exception that no library's retry loop catches. nohup is respected."""
     fatal = [number for number in (signal.SIGHUP, signal.SIGTERM) if signal.getsignal(number) == signal.SIG_DFL]
-    for number in fatal:
-        signal.signal(number, lambda received, frame: sys.exit(128 + received))
-    try:
-        yield
-    finally:
-        for number in fatal:
-            signal.signal(number, signal.SIG_DFL)
+    return handling(fatal, lambda received, frame: sys.exit(128 + received))
 
 
 def _end_processes(cache: Path, instance: Instance) -> None:

@@ -10,11 +10,11 @@ import signal
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import IO
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
+from ansible_collections.dflash.deploy.plugins.module_utils._core.signals import handling
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import all_processes
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import news
 
@@ -73,8 +73,7 @@ class Watch:
             self._outcome.status = replace(playbook, env={news.VARIABLE: file.name}).run(self._note, self._idle)
         return self._outcome
 
-    @contextlib.contextmanager
-    def _patiently(self) -> Iterator[None]:
+    def _patiently(self) -> contextlib.AbstractContextManager[None]:
         """The playbook has a terminal of its own, so a signal is passed on to it. A second, or a wait, kills it."""
 
         def pass_on(number: int, frame: object) -> None:
@@ -84,12 +83,7 @@ class Watch:
                 child.signal(signal.SIGINT)
 
         heeded = [number for number in _INTERRUPTIONS if signal.getsignal(number) != signal.SIG_IGN]
-        earlier = {number: signal.signal(number, pass_on) for number in heeded}
-        try:
-            yield
-        finally:
-            for number, handler in earlier.items():
-                signal.signal(number, handler)
+        return handling(heeded, pass_on)
 
     def _idle(self) -> bool:
         self._read_news()
