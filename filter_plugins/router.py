@@ -3,6 +3,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import with_port
 from ansible_collections.dflash.deploy.plugins.module_utils._host import systemd
 
 _SGLANG_PORT = 30000
@@ -12,7 +13,7 @@ def worker_urls(hostvars: Mapping[str, Json], hosts: Iterable[str]) -> list[str]
     def url(host: str) -> str:
         address = str(hostvars[host].get("ansible_host", host))
         port = hostvars[host].get("dflash_port") or _SGLANG_PORT
-        return f"http://[{address}]:{port}" if ":" in address else f"http://{address}:{port}"
+        return f"http://{with_port(address, port)}"
 
     return list(map(url, hosts))
 

@@ -19,6 +19,10 @@ LONGEST_PATIENCE = 600
 _SAMPLE = re.compile(r"^([\w:]+)(?:\{.*\})? (\S+)", re.MULTILINE)
 
 
+def with_port(address: str, port: object) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
 class RequestError(DeployError):
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
@@ -39,7 +43,7 @@ class Endpoint:
     chats: bool = True
 
     def __str__(self) -> str:
-        return f"[{self.listen}]:{self.port}" if ":" in self.listen else f"{self.listen}:{self.port}"
+        return with_port(self.listen, self.port)
 
     def healthy(self) -> bool:
         try:

@@ -22,7 +22,7 @@ _NAMED_SECRET = re.compile(
 
 def recent_logs(instance: Instance, count: int) -> Json:
     """Return the current server's log, and those of the last cutover's failed servers, if it failed."""
-    secrets = [secret for release in instance.releases() for secret in release.secrets()]
+    secrets = instance.secrets()
     logs = []
 
     def add(server: str, failed: bool, text: str) -> None:

@@ -50,7 +50,7 @@ class Status:
 def status_of(settings: Settings, probe: bool) -> Json:
     instance, status = Instance.of(settings), Status()
     state, current = instance.state(), instance.current()
-    secrets = [secret for release in instance.releases() for secret in release.secrets()]
+    secrets = instance.secrets()
     if state.pending:
         _tell_of_pending(status, state.pending)
     if current:

@@ -69,6 +69,9 @@ class Instance:
     def releases(self) -> list[Release]:
         return [self.release(path.stem) for path in sorted(self.folder.glob("releases/*.json"))]
 
+    def secrets(self) -> list[str]:
+        return [secret for release in self.releases() for secret in release.secrets()]
+
     def current(self) -> Release | None:
         release_id = self.state().current
         return self.release(release_id) if release_id else None

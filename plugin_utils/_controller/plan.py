@@ -6,8 +6,8 @@ import textwrap
 from collections.abc import Sequence
 
 from ...module_utils._core.files import Json
+from .overview import WIDTH
 
-_WIDTH = 80
 _LABEL_WIDTH = 11
 # What stands in for a step that found a problem, so that the plan can go on to find the others.
 _UNKNOWN = "UNKNOWN"
@@ -54,7 +54,7 @@ def render(host: str, steps: Json, result: Json, check_mode: bool) -> str:
         first, rest = f"  {label}".ljust(_LABEL_WIDTH), " " * _LABEL_WIDTH
         for text in texts:
             # The command stays on one line, to be copied.
-            width = _WIDTH if label != "command" else len(text) + _LABEL_WIDTH
+            width = WIDTH if label != "command" else len(text) + _LABEL_WIDTH
             lines += textwrap.wrap(
                 text,
                 width,

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json, holds, write_atomically
+from ...module_utils._engines.client import with_port
 from .overview import detail
 
 _Key = tuple[str, str]
@@ -73,6 +74,6 @@ def _group(key: _Key, release: Json, variables: Json) -> Json:
             f"It listens only on {address}, where Prometheus cannot reach it. "
             "Deploy with dflash_listen set to an address that it can, or leave the host out with --limit."
         )
-    target = f"[{address}]:{release['port']}" if ":" in address else f"{address}:{release['port']}"
+    target = with_port(address, release["port"])
     labels = {"host": key[0], "dflash_instance": key[1], "__scheme__": "https" if release["tls"] else "http"}
     return {"targets": [target], "labels": labels}
