@@ -9,11 +9,11 @@ from ..module_utils._core.files import Json, short_digest
 from ..module_utils._core.memo import Memo
 from ..module_utils._drafter.known import Clues
 from ..module_utils._drafter.measured import in_words
-from ..module_utils._drafter.measuring import Question
 from ..module_utils._drafter.rebuild import Rebuilt
+from ..module_utils._runtime.calibration import Question
+from ..plugin_utils._actions.action import Action
+from ..plugin_utils._actions.drafter_config import Hints, rebuild_config
 from ..plugin_utils._controller import paths
-from ..plugin_utils._controller.action import Action
-from ..plugin_utils._controller.drafter_config import Hints, rebuild_config
 
 
 class ActionModule(Action):

@@ -1,9 +1,9 @@
 from __future__ import annotations
 
 from ..module_utils._core.files import Json
-from ..plugin_utils._controller.action import Action
-from ..plugin_utils._controller.overview import host_entry, render
-from ..plugin_utils._controller.scrape_targets import update_targets
+from ..plugin_utils._actions.action import Action
+from ..plugin_utils._reporting.overview import host_entry, render
+from ..plugin_utils._reporting.scrape_targets import update_targets
 
 
 class ActionModule(Action):

@@ -2,10 +2,10 @@ from __future__ import annotations
 
 from ..module_utils._core.errors import DeployError
 from ..module_utils._core.files import Json
-from ..plugin_utils._controller import plan
-from ..plugin_utils._controller.action import Action
+from ..plugin_utils._actions.action import Action
 from ..plugin_utils._controller.settings import read_secret_settings
 from ..plugin_utils._controller.supervisor_copy import supervisor_sources
+from ..plugin_utils._reporting import plan
 
 
 class ActionModule(Action):

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from ..plugin_utils._controller.switching import Switching
+from ..plugin_utils._actions.switching import Switching
 
 
 class ActionModule(Switching):

@@ -3,9 +3,9 @@ from __future__ import annotations
 from dataclasses import asdict
 
 from ..module_utils._core.files import Json
-from ..plugin_utils._controller.action import Action
-from ..plugin_utils._controller.identity import this_run
+from ..plugin_utils._actions.action import Action
 from ..plugin_utils._controller.settings import read_settings
+from ..plugin_utils._fleet.identity import this_run
 
 
 class ActionModule(Action):

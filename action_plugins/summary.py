@@ -1,9 +1,9 @@
 from __future__ import annotations
 
 from ..module_utils._core.files import Json
-from ..plugin_utils._controller import report
-from ..plugin_utils._controller.action import Action
-from ..plugin_utils._controller.summary import host_row, render
+from ..plugin_utils._actions.action import Action
+from ..plugin_utils._reporting import report
+from ..plugin_utils._reporting.summary import host_row, render
 
 
 class ActionModule(Action):

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from ..module_utils._core.files import Json
-from ..plugin_utils._controller.action import Action
+from ..plugin_utils._actions.action import Action
 
 
 class ActionModule(Action):

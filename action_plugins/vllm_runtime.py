@@ -6,8 +6,8 @@ from ..module_utils._core.errors import DeployError
 from ..module_utils._core.files import Json
 from ..module_utils._runtime.recipe import Recipe
 from ..module_utils._runtime.wheel_platform import WheelPlatform
-from ..plugin_utils._controller.delivery import DeliveringAction
-from ..plugin_utils._controller.wheelhouse import wheels_for
+from ..plugin_utils._actions.delivery import DeliveringAction
+from ..plugin_utils._transfer.wheelhouse import wheels_for
 
 
 class ActionModule(DeliveringAction):

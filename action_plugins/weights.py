@@ -6,13 +6,14 @@ from pathlib import Path
 
 from ..module_utils._core.errors import DeployError
 from ..module_utils._core.files import Json
-from ..module_utils._weights.hub_cache import looks_like_hub_id
-from ..module_utils._weights.locate import describe, scan_once
-from ..module_utils._weights.model import Drafter, Target
-from ..module_utils._weights.shards import read_tensors
-from ..plugin_utils._controller import hub, paths, transfer
-from ..plugin_utils._controller.delivery import DeliveringAction
-from ..plugin_utils._controller.tickets import Ticket
+from ..module_utils._models.hub_cache import looks_like_hub_id
+from ..module_utils._models.model import Drafter, Target
+from ..module_utils._models.shards import read_tensors
+from ..module_utils._operations.locate import describe, scan_once
+from ..plugin_utils._actions.delivery import DeliveringAction
+from ..plugin_utils._controller import paths
+from ..plugin_utils._transfer import hub, rsync
+from ..plugin_utils._transfer.peer_requests import PeerRequest
 
 # A larger drafter is scanned while it is sent.
 _SCANNED_FIRST_MIB = 512
@@ -97,12 +98,12 @@ class ActionModule(DeliveringAction):
         """Only learn what the host lacks. The action weights_from_peers brings it, once every host has been asked."""
         request = self.request_for(self._settings, files)
         stored = self.call_and_tell("_store", **request)
-        Ticket(
+        PeerRequest(
             host=self._variables["inventory_hostname"],
-            ssh=transfer.ssh_command(self._connection),
+            ssh=rsync.ssh_command(self._connection),
             files={request["checksums"][name]: str(file) for name, file in files.items()},
             **{name: stored[name] for name in ("python", "inbox", "blobs", "missing")},
-        ).hand_in()
+        ).submit()
         return stored
 
     def _suggest_peers(self) -> None:

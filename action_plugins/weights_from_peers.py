@@ -3,14 +3,14 @@ from __future__ import annotations
 from pathlib import Path
 
 from ..module_utils._core.files import Json
-from ..plugin_utils._controller import tickets
-from ..plugin_utils._controller.delivery import DeliveringAction
-from ..plugin_utils._controller.spread import Spread
+from ..plugin_utils._actions.delivery import DeliveringAction
+from ..plugin_utils._transfer import peer_requests
+from ..plugin_utils._transfer.spread import Spread
 
 
 class ActionModule(DeliveringAction):
     def work(self, arguments: Json, variables: Json) -> Json:
-        with tickets.collected(variables["ansible_play_hosts"]) as waiting:
+        with peer_requests.collected(variables["ansible_play_hosts"]) as waiting:
             Spread(waiting, self._display.warning).run()
         # The host checks what has come, and the controller sends whatever has not.
         for files in arguments["models"]:

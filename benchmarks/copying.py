@@ -35,7 +35,7 @@ assert Rsync({checksum: drafter}, "/opt/dflash/incoming/0", ssh).has_finished(wi
 admit = f'''
 import sys; sys.path.insert(0, {sys.argv[2]!r})
 from module_utils._core.layout import Layout
-from module_utils._weights.store import Store
+from module_utils._store.store import Store
 store, sizes = Store(Layout.at(None)), {{{checksum!r}: {drafter.stat().st_size}}}
 store.admit(sizes, 0)
 assert not store.missing(sizes)

@@ -7,8 +7,8 @@ from pathlib import Path
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Clues
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Target
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.drafter_config import known_drafters
+from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Target
+from ansible_collections.dflash.deploy.plugins.plugin_utils._actions.drafter_config import known_drafters
 
 CORPUS = Path(__file__).resolve().parents[2] / "shared/drafters"
 DECIDED_BY_SHAPES = (

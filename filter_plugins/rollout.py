@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.rollout import batch, none_is_staged
+from ansible_collections.dflash.deploy.plugins.plugin_utils._fleet.rollout import batch, none_is_staged
 
 
 class FilterModule:

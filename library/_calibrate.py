@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._drafter.measuring import Question
-from ..module_utils._drafter.measuring_host import measure_here
+from ..module_utils._operations.calibrate import measure_here
+from ..module_utils._runtime.calibration import Question
 
 DOCUMENTATION = """
 module: _calibrate

@@ -2,11 +2,11 @@ from __future__ import annotations
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._releases.instance import Instance
-from ..module_utils._releases.survey import survey
-from ..module_utils._weights.hub_client import HubClient
-from ..module_utils._weights.hub_download import HubDownload
-from ..module_utils._weights.locate import describe, hub_environment
+from ..module_utils._operations.locate import describe, hub_environment
+from ..module_utils._operations.survey import survey
+from ..module_utils._records.instance import Instance
+from ..module_utils._store.hub_client import HubClient
+from ..module_utils._store.hub_download import HubDownload
 
 DOCUMENTATION = """
 module: _download

@@ -2,9 +2,9 @@ from __future__ import annotations
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._releases.instance import Instance
-from ..module_utils._releases.survey import survey
-from ..module_utils._weights.locate import Wanted, locate
+from ..module_utils._operations.locate import Wanted, locate
+from ..module_utils._operations.survey import survey
+from ..module_utils._records.instance import Instance
 
 DOCUMENTATION = """
 module: _locate

@@ -5,9 +5,9 @@ import sys
 from ..module_utils._core.files import Json, short_digest
 from ..module_utils._core.layout import Layout
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._weights.marks import Marks
-from ..module_utils._weights.rsync_package import provide_rsync
-from ..module_utils._weights.store import DELIVERY_ARGUMENTS, Store, delivery_of, link_files
+from ..module_utils._store.marks import Marks
+from ..module_utils._store.rsync_package import provide_rsync
+from ..module_utils._store.store import DELIVERY_ARGUMENTS, Store, delivery_of, link_files
 
 DOCUMENTATION = """
 module: _store

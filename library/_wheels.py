@@ -5,9 +5,9 @@ from ..module_utils._core.layout import Layout
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._runtime.managed import ManagedRuntime
 from ..module_utils._runtime.provide import install_from_wheels
-from ..module_utils._weights.marks import Marks
-from ..module_utils._weights.rsync_package import provide_rsync
-from ..module_utils._weights.store import DELIVERY_ARGUMENTS, delivery_of
+from ..module_utils._store.marks import Marks
+from ..module_utils._store.rsync_package import provide_rsync
+from ..module_utils._store.store import DELIVERY_ARGUMENTS, delivery_of
 
 DOCUMENTATION = """
 module: _wheels

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._releases.deploy import deploy
-from ..module_utils._releases.operations import Caller
+from ..module_utils._operations.deploy import deploy
+from ..module_utils._operations.switching import Caller
 
 DOCUMENTATION = """
 module: cutover

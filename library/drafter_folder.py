@@ -3,8 +3,8 @@ from __future__ import annotations
 from ..module_utils._core.files import Json
 from ..module_utils._core.layout import Layout
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._drafter.folder import fill_folder, has_config
-from ..module_utils._weights.marks import Marks
+from ..module_utils._operations.drafter_folder import fill_folder, has_config
+from ..module_utils._store.marks import Marks
 
 DOCUMENTATION = """
 module: drafter_folder

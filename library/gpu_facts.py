@@ -4,7 +4,7 @@ from dataclasses import asdict
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import Module, run_module
-from ..module_utils._host.gpus import read_gpus, system_memory
+from ..module_utils._gpus.nvidia import read_gpus, system_memory
 
 DOCUMENTATION = """
 module: gpu_facts

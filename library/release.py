@@ -3,8 +3,8 @@ from __future__ import annotations
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._core.settings import SecretSettings
-from ..module_utils._planning.draft import Staged
-from ..module_utils._planning.stage import Tools, stage_release
+from ..module_utils._operations.stage import Tools, stage_release
+from ..module_utils._planning.builder import Staged
 
 DOCUMENTATION = """
 module: release

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._operating.listing import listing
-from ..module_utils._releases.instance import Instance
+from ..module_utils._operations.listing import listing
+from ..module_utils._records.instance import Instance
 
 DOCUMENTATION = """
 module: release_info

@@ -2,8 +2,8 @@ from __future__ import annotations
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._releases.operations import Caller
-from ..module_utils._releases.rollback import roll_back
+from ..module_utils._operations.rollback import roll_back
+from ..module_utils._operations.switching import Caller
 
 DOCUMENTATION = """
 module: rollback

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import Module, run_module
-from ..module_utils._weights.library_check import confirm_with_library
-from ..module_utils._weights.shards import read_tensors
+from ..module_utils._models.shards import read_tensors
+from ..module_utils._store.library_check import confirm_with_library
 
 DOCUMENTATION = """
 module: safetensors_info

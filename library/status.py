@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._operating.status import status_of
+from ..module_utils._operations.status import status_of
 
 DOCUMENTATION = """
 module: status

@@ -2,13 +2,13 @@ from __future__ import annotations
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._releases.claim import claim
-from ..module_utils._releases.deploy import settle
-from ..module_utils._releases.instance import Instance
-from ..module_utils._releases.release import describe
-from ..module_utils._releases.survey import survey
+from ..module_utils._operations.deploy import settle
+from ..module_utils._operations.locate import target_in_place
+from ..module_utils._operations.survey import survey
+from ..module_utils._records.claim import claim
+from ..module_utils._records.instance import Instance
+from ..module_utils._records.release import describe
 from ..module_utils._services.choose import choose_manager
-from ..module_utils._weights.locate import target_in_place
 
 DOCUMENTATION = """
 module: survey
@@ -46,8 +46,8 @@ def find(module: Module) -> Json:
     settings = module.settings
     instance = Instance.of(settings)
     settled = settle(instance, module.check_mode)
-    if news := settled or instance.history.unattended_news():
-        module.warn(news)
+    if unattended := settled or instance.history.unattended_action():
+        module.warn(unattended)
     if settings.stops_after == "cutover" and not module.check_mode:
         claim(instance, settings.run, lease=settings.confirm_timeout)
         instance.mark_deploy(finished=False)

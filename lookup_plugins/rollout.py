@@ -7,7 +7,7 @@ from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
 from ..module_utils._core.files import Json
-from ..plugin_utils._controller.rollout import batch_sizes
+from ..plugin_utils._fleet.rollout import batch_sizes
 
 DOCUMENTATION = """
 name: rollout

@@ -11,10 +11,10 @@ from .._core.errors import DeployError
 from .._core.files import short_digest
 from .._engines import vllm
 from .._engines.options import parse_options
+from .._gpus.nvidia import Gpu, to_uuids
 from .._host.accounts import Account
-from .._host.gpus import Gpu, to_uuids
 from .._host.processes import Process, with_descendants
-from .._releases.release import Footprint, Launch, Profile, Release
+from .._records.release import Footprint, Launch, Profile, Release
 from .capture import capture_launch
 from .keepers import Keeper, keeper_of
 from .live_settings import options_of

@@ -9,7 +9,7 @@ import shutil
 from .._engines.recognise import is_python
 from .._host.impersonation import as_user
 from .._host.processes import Process, all_processes
-from .._releases.release import Launch
+from .._records.release import Launch
 from .titles import original_argv, original_environment
 
 _LIMITS = {

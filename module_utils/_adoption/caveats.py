@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from .._releases.release import Release
+from .._records.release import Release
 from .loops import loops_around
 from .running import RunningServer
 from .units import may_start_at_boot

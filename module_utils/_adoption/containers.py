@@ -13,7 +13,7 @@ from .._core.errors import DeployError
 from .._core.files import Json
 from .._host.container_engine import SYSTEM_PATH, ContainerEngine
 from .._host.processes import Process, all_processes
-from .._releases.release import Container
+from .._records.release import Container
 
 WAY_OUT = "stop it yourself, and set dflash_target and dflash_replace: nothing"
 _MONITOR = re.compile(r"conmon|containerd-shim.*")

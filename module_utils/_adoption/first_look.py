@@ -9,7 +9,7 @@ from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.secrets import redact
 from .._engines.recognise import ENGINE_NAMES
-from .._host.gpus import read_gpus
+from .._gpus.nvidia import read_gpus
 from .running import RunningServer, running_servers
 
 

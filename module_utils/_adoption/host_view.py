@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from .._core.errors import DeployError
 from .._core.files import Json
 from .._engines.translation import Translation
-from .._weights.hub_cache import cache_folder
+from .._models.hub_cache import cache_folder
 from .containers import WAY_OUT
 
 # These describe the image, or count GPUs as the container does.

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field
 from .._core.errors import DeployError
 from .._host import systemd
 from .._host.processes import Process
-from .._releases.release import Container, Launch, Program, Terminal, Unit
-from .._services.adopted_unit import boot_links
-from .._services.own_unit import UNIT_PREFIX
+from .._host.systemd import UNIT_PREFIX, boot_links
+from .._records.release import Container, Launch, Program, Terminal, Unit
 from .containers import WAY_OUT, RunningContainer
 from .launchers import launchers
 from .lineage import is_named, lives_for, started_by

@@ -11,7 +11,7 @@ from .._core.errors import DeployError
 from .._core.files import short_digest
 from .._host.impersonation import as_user
 from .._host.processes import Process, all_processes, with_descendants
-from .._releases.release import Launch
+from .._records.release import Launch
 from .capture import capture_launch
 from .launchers import launchers, script_of
 from .lineage import Script, age, is_shell, strangers

@@ -13,7 +13,7 @@ from .._core.errors import DeployError
 from .._host.ports import listening_addresses
 from .._host.processes import Process, with_descendants
 from .._host.supervisor import Control
-from .._releases.release import Hold, Program
+from .._records.release import Hold, Program
 from .launchers import is_supervisord, launchers
 from .lineage import strangers
 from .titles import original_environment

@@ -8,7 +8,7 @@ import shutil
 from .._core.errors import DeployError
 from .._host.commands import run
 from .._host.processes import Process
-from .._releases.release import Terminal
+from .._records.release import Terminal
 from .launchers import launchers
 from .lineage import is_multiplexer
 from .titles import original_environment

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from .._core.errors import DeployError
 from .._core.layout import Layout
-from .._releases.instance import Instance
+from .._records.instance import Instance
 from .._services.handover import receive
 from .._services.launcher import become_server
 from .._services.log_keeper import keep_log

@@ -8,12 +8,12 @@ import signal
 import time
 
 from .._core.rotating import rotate
+from .._cutover.cutover import resume, return_to_service
+from .._cutover.guard import Guard
 from .._host.processes import Process, boot_id
-from .._releases.cutover import resume, return_to_service
-from .._releases.guard import Guard
-from .._releases.history import GUARD, in_words
-from .._releases.instance import Instance
-from .._releases.lock import Busy
+from .._records.history import GUARD, in_words
+from .._records.instance import Instance
+from .._records.lock import Busy
 
 _POLL_INTERVAL = 0.5
 _FIRST_RETRY = 15

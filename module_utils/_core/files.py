@@ -14,7 +14,6 @@ from typing import Any
 
 from .errors import DeployError
 
-FORMAT = 1
 PUBLIC = 0o644
 PRIVATE = 0o600
 
@@ -51,22 +50,22 @@ def write_atomically(path: Path, content: bytes, mode: int = PUBLIC) -> None:
     if holds(path, content):
         return
     make_folder(path.parent)
-    descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    descriptor, partial = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.write(content)
             file.flush()
             os.fchmod(descriptor, mode)
             os.fsync(descriptor)
-        os.replace(draft, path)
+        os.replace(partial, path)
     except BaseException:
-        Path(draft).unlink(missing_ok=True)
+        Path(partial).unlink(missing_ok=True)
         raise
     sync(path.parent)
 
 
-def write_record(path: Path, record: Json, mode: int = PRIVATE) -> None:
-    text = json.dumps({"format": FORMAT, **record}, indent=2)
+def write_record(path: Path, record: Json, mode: int = PRIVATE, format: int = 1) -> None:
+    text = json.dumps({"format": format, **record}, indent=2)
     write_atomically(path, f"{text}\n".encode(), mode)
 
 
@@ -74,8 +73,8 @@ def damaged(path: Path, reason: object) -> DeployError:
     return DeployError(f"{path} is damaged ({reason}). It was left as it is: mend it, or restore a backup.")
 
 
-def read_record(path: Path) -> Json | None:
-    """Read what write_record wrote, or return None where there is no such file."""
+def read_record(path: Path, newest: int = 1) -> Json | None:
+    """Read what write_record wrote, or return None where there is no such file. `newest` is this kind's format."""
     try:
         record = json.loads(path.read_bytes())
     except FileNotFoundError:
@@ -84,9 +83,9 @@ def read_record(path: Path) -> Json | None:
         raise damaged(path, error) from error
     if not isinstance(record, dict) or type(record.get("format")) is not int:
         raise damaged(path, "it has no format number")
-    if record["format"] > FORMAT:
+    if record["format"] > newest:
         raise DeployError(
-            f"{path} has format {record['format']}, and this dflash-deploy reads only up to {FORMAT}. "
+            f"{path} has format {record['format']}, and this dflash-deploy reads only up to {newest}. "
             "It was left as it is. Upgrade dflash-deploy."
         )
     del record["format"]

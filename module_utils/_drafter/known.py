@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from .._core.files import Json
-from .._weights.hub_cache import repo_of
+from .._models.hub_cache import repo_of
 from .evidence import Evidence
 from .geometry import Geometry
 from .spelling import canonical

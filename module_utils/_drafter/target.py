@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .._core.errors import DeployError
 from .._core.files import Json
-from .._core.model_config import language_model
+from .._models.model_config import language_model
 from .geometry import Geometry
 from .spelling import is_drafter_config
 

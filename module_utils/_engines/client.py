@@ -7,15 +7,16 @@ import json
 import re
 import ssl
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from .._core.errors import DeployError
 from .._core.files import Json
+from .._core.serial import stored_as
 
 _LOOPBACK_FOR = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 _CHAT = "/v1/chat/completions"
 _HEALTH_TIMEOUT = 30
-LONGEST_PATIENCE = 600
+LONGEST_TIMEOUT = 600
 _SAMPLE = re.compile(r"^([\w:]+)(?:\{.*\})? (\S+)", re.MULTILINE)
 
 
@@ -37,7 +38,7 @@ class Endpoint:
     api_key: str | None = None
     tls: bool = False
     # Seconds that one answer may take.
-    patience: int = LONGEST_PATIENCE
+    timeout: int = field(default=LONGEST_TIMEOUT, metadata=stored_as("patience"))
     # A Mistral tokenizer refuses arguments for the chat template, and a base model has no template.
     takes_template_arguments: bool = True
     chats: bool = True
@@ -52,7 +53,7 @@ class Endpoint:
             return False
         return True
 
-    def attuned(self) -> Endpoint:
+    def check_generates(self) -> Endpoint:
         """Generate a few tokens, and return an endpoint that asks in a way that this server takes."""
         for way in (self, replace(self, takes_template_arguments=False)):
             try:
@@ -73,7 +74,7 @@ class Endpoint:
 
     def stream(self, prompt: str, max_tokens: int) -> str:
         request = {"model": self.model, **self._chat_request(prompt, max_tokens, {"stream": True})}
-        return self._request(_CHAT, self.patience, request)
+        return self._request(_CHAT, self.timeout, request)
 
     def complete(self, prompt: str, max_tokens: int, **extra: object) -> Json:
         return self._generate("/v1/completions", {"prompt": prompt, "max_tokens": max_tokens, **extra})
@@ -100,7 +101,7 @@ class Endpoint:
         return {"messages": [{"role": "user", "content": prompt}], "max_tokens": max_tokens, **request}
 
     def _generate(self, path: str, request: Json) -> Json:
-        text = self._request(path, self.patience, {"model": self.model, "temperature": 0, **request})
+        text = self._request(path, self.timeout, {"model": self.model, "temperature": 0, **request})
         try:
             reply: Json = json.loads(text)
             if reply["choices"] and reply["usage"]["completion_tokens"] > 0:

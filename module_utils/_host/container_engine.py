@@ -22,10 +22,6 @@ class ContainerEngine:
     env: dict[str, str]
     owner: Account
 
-    @classmethod
-    def from_record(cls, record: Json) -> ContainerEngine:
-        return cls(**{**record, "owner": Account(**record["owner"])})
-
     @property
     def name(self) -> str:
         return os.path.basename(self.command[0])

@@ -10,9 +10,11 @@ from pathlib import Path
 from .._core.waiting import wait_until
 from .accounts import Account
 from .commands import CommandError, run
+from .impersonation import as_user
 from .processes import Process, all_processes, kill_tree, with_descendants
 
 UNIT_FOLDER = Path("/etc/systemd/system")
+UNIT_PREFIX = "dflash-vllm-"
 _SETTLE_TIMEOUT = 120
 _LOG_LINES = 5000
 
@@ -30,6 +32,17 @@ def ensure_running(user: Account | None) -> None:
 
 def unit_folder(user: Account | None) -> Path:
     return Path(user.home or "/", ".config/systemd/user") if user else UNIT_FOLDER
+
+
+def boot_links(name: str, user: Account | None) -> dict[str, str]:
+    """Return what `systemctl enable` made. `disable` would also delete a unit file that is itself a link."""
+    folder = unit_folder(user)
+
+    def read() -> dict[str, str]:
+        links = [path for kind in ("wants", "requires") for path in folder.glob(f"*.{kind}/*")]
+        return {str(link): os.readlink(link) for link in sorted(links) if link.name == name and link.is_symlink()}
+
+    return as_user(user, read)
 
 
 def systemctl(*arguments: str, timeout: float = 120, user: Account | None = None) -> str:

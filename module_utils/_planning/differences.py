@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from .._releases.survey import Survey
-from .draft import Draft
+from .._records.survey import Survey
+from .builder import LaunchBuilder
 
 _NEEDS_A_PERSON = {
     "--disaggregation-mode": "is one half of a prefill and decode pair",
@@ -12,8 +12,8 @@ _NEEDS_A_PERSON = {
 }
 
 
-def note_differences(draft: Draft, found: Survey) -> None:
-    options, findings = draft.options, draft.findings
+def note_differences(builder: LaunchBuilder, found: Survey) -> None:
+    options, findings = builder.options, builder.findings
     from_sglang = found.old is not None and found.old.engine == "sglang"
     findings.warnings += [f"The old server's {flag} is not carried over: {why}." for flag, why in found.dropped.items()]
     findings.warnings += found.warnings

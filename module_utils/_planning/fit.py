@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from .._core.errors import DeployError
-from .._host.gpus import Gpu
-from .draft import Draft
+from .._gpus.nvidia import Gpu
+from .builder import LaunchBuilder
 from .need import Estimate
 from .speculation import USUAL_SEQUENCES
 
@@ -56,23 +56,25 @@ def gib(mib: float) -> str:
     return f"{mib / 1024:.1f}"
 
 
-def fit(draft: Draft, rooms: Sequence[Room]) -> list[str]:
+def fit(builder: LaunchBuilder, rooms: Sequence[Room]) -> list[str]:
     """Settle vLLM's share of the cards, and return the sum in words."""
-    estimate = Estimate.of(draft)
+    estimate = Estimate.of(builder)
     need = estimate.likely
-    share = _choose_share(draft, rooms, need.total)
+    share = _choose_share(builder, rooms, need.total)
     tightest = min(rooms, key=lambda room: min(room.free, share * room.total))
-    limited = UTILIZATION in draft.fixed and not draft.amount("kv-cache-memory-bytes")
+    limited = UTILIZATION in builder.fixed and not builder.amount("kv-cache-memory-bytes")
     allowed = int(min(tightest.free, share * tightest.total))
     figures = f"about {gib(need.total)} GiB on GPU {tightest.gpu.index}, which will have {gib(tightest.free)} GiB free"
     figures += f", of which {UTILIZATION} allows {gib(allowed)}" if limited else ""
     if estimate.least.total > (allowed if limited else tightest.free):
-        draft.findings.problems.append(f"It does not fit: it needs {figures}. {_remedies(estimate, tightest, allowed)}")
+        builder.findings.problems.append(
+            f"It does not fit: it needs {figures}. {_remedies(estimate, tightest, allowed)}"
+        )
     elif need.total > min(allowed, _USUAL_SHARE * tightest.total):
         verdict = "It will probably not fit" if need.total - need.overhead > allowed else "The fit is close"
-        draft.findings.warnings.append(f"{verdict}: it needs {figures}. {_remedies(estimate, tightest, allowed)}")
-    _check_share_is_free(draft, rooms, share)
-    _limit_sequences(draft, allowed - need.weights - need.overhead)
+        builder.findings.warnings.append(f"{verdict}: it needs {figures}. {_remedies(estimate, tightest, allowed)}")
+    _check_share_is_free(builder, rooms, share)
+    _limit_sequences(builder, allowed - need.weights - need.overhead)
     cache = f"KV cache for {estimate.context} tokens" if estimate.context else "KV cache"
     return [
         f"target {gib(need.target)} + drafter {gib(need.drafter)} + {cache} {gib(need.cache)} "
@@ -85,71 +87,71 @@ def fit(draft: Draft, rooms: Sequence[Room]) -> list[str]:
     ]
 
 
-def warn_of_unified_memory(draft: Draft, system_mib: int) -> list[str]:
-    need = Estimate.of(draft).likely.total
+def warn_of_unified_memory(builder: LaunchBuilder, system_mib: int) -> list[str]:
+    need = Estimate.of(builder).likely.total
     if need > _USUAL_SHARE * system_mib:
-        draft.findings.warnings.append(
+        builder.findings.warnings.append(
             f"It needs about {gib(need)} GiB, and a GPU with unified memory shares this host's {gib(system_mib)}."
         )
     return [f"about {gib(need)} GiB. The VRAM checks are skipped: nvidia-smi gives no figure for these GPUs."]
 
 
-def _choose_share(draft: Draft, rooms: Sequence[Room], needed: int) -> float:
-    given = draft.options.get(UTILIZATION)
+def _choose_share(builder: LaunchBuilder, rooms: Sequence[Room], needed: int) -> float:
+    given = builder.options.get(UTILIZATION)
     try:
         share = _USUAL_SHARE if given is None else float(given)
     except (TypeError, ValueError):
         share = math.nan
     if not 0 < share <= 1:
         raise DeployError(f"{UTILIZATION} must be above 0 and at most 1, not {given!r}. Fix dflash_vllm_args.")
-    if UTILIZATION in draft.fixed:
+    if UTILIZATION in builder.fixed:
         return share
     # An adopted vLLM's own share is kept, unless the drafter no longer fits in it.
     wanted = max(share, min(max(math.ceil(100 * needed / room.total) / 100 for room in rooms), _LARGEST_SHARE))
     share = min(room.share(wanted) for room in rooms)
-    draft.derive(UTILIZATION, share)
+    builder.derive(UTILIZATION, share)
     return share
 
 
-def _check_share_is_free(draft: Draft, rooms: Sequence[Room], share: float) -> None:
+def _check_share_is_free(builder: LaunchBuilder, rooms: Sequence[Room], share: float) -> None:
     crowded = next((room for room in rooms if share * room.total > room.free), None)
-    if crowded and draft.options.get(UTILIZATION) and UTILIZATION in draft.fixed:
-        refuses = draft.is_older_than(_STARTS_WITH_LESS_FREE)
-        (draft.findings.problems if refuses else draft.findings.warnings).append(
+    if crowded and builder.options.get(UTILIZATION) and UTILIZATION in builder.fixed:
+        refuses = builder.is_older_than(_STARTS_WITH_LESS_FREE)
+        (builder.findings.problems if refuses else builder.findings.warnings).append(
             f"{UTILIZATION} is {share:g}, but other processes hold {gib(crowded.others)} GiB of GPU "
             f"{crowded.gpu.index}. Take it out of dflash_vllm_args, or lower it to {crowded.share(share):g}."
         )
 
 
-def _limit_sequences(draft: Draft, cache_mib: int) -> None:
+def _limit_sequences(builder: LaunchBuilder, cache_mib: int) -> None:
     """vLLM does not start a hybrid model whose cache has less than one block for each running request."""
-    state = draft.target.state_bytes(draft.parallel("tensor"))
+    state = builder.target.state_bytes(builder.parallel("tensor"))
     if state == 0:
         return
     roomy = max((cache_mib << 20) // state, 1)
-    if draft.options.get("max-num-seqs") is None:
-        draft.derive("max-num-seqs", min(roomy, USUAL_SEQUENCES))
-    elif cache_mib > 0 and draft.amount("max-num-seqs") > _BLOCKS_PER_STATE * roomy:
-        draft.findings.warnings.append(
-            f"The cache may be too small for vLLM to start with {draft.amount('max-num-seqs')} running requests. "
+    if builder.options.get("max-num-seqs") is None:
+        builder.derive("max-num-seqs", min(roomy, USUAL_SEQUENCES))
+    elif cache_mib > 0 and builder.amount("max-num-seqs") > _BLOCKS_PER_STATE * roomy:
+        builder.findings.warnings.append(
+            f"The cache may be too small for vLLM to start with {builder.amount('max-num-seqs')} running requests. "
             f"Set max-num-seqs: {roomy} in dflash_vllm_args."
         )
 
 
 def _remedies(estimate: Estimate, room: Room, allowed: int) -> str:
-    draft, comfortable = estimate.draft, int(min(allowed, _USUAL_SHARE * room.total))
+    builder, comfortable = estimate.builder, int(min(allowed, _USUAL_SHARE * room.total))
     ways = []
     if context := estimate.longest_context_within(comfortable):
         ways.append(f"max-model-len: {context} in dflash_vllm_args")
     if replace(estimate, cache_bytes=1).likely.total <= comfortable:
         ways.append("kv-cache-dtype: fp8 in dflash_vllm_args")
-    sizes = (size for size in (2, 4, 8) if draft.target.splits_over(size) and draft.drafter.splits_over(size))
+    sizes = (size for size in (2, 4, 8) if builder.target.splits_over(size) and builder.drafter.splits_over(size))
     if size := next((each for each in sizes if replace(estimate, tensor_parallel=each).likely.total <= comfortable), 0):
         ways.append(f"{size} such GPUs (dflash_gpus, and tensor-parallel-size in dflash_vllm_args)")
     if room.others > _CUDA_CONTEXT_MIB and estimate.likely.total <= _USUAL_SHARE * room.total:
         ways.append(f"the {gib(room.others)} GiB that other processes hold")
-    if UTILIZATION in draft.fixed and estimate.likely.total <= room.share(_USUAL_SHARE) * room.total:
+    if UTILIZATION in builder.fixed and estimate.likely.total <= room.share(_USUAL_SHARE) * room.total:
         ways.append(f"a higher {UTILIZATION}")
-    if not context and not draft.target.is_quantised:
+    if not context and not builder.target.is_quantised:
         ways.append("perhaps a quantised target")
     return f"It would fit with {'; or '.join(ways or ['larger GPUs'])}."

@@ -6,7 +6,7 @@ import contextlib
 import re
 from dataclasses import dataclass, replace
 
-from .draft import Draft
+from .builder import LaunchBuilder
 
 # An allowance for the CUDA context, activations and CUDA graphs, and the part of it that no server goes without.
 _OVERHEAD = 3072
@@ -38,40 +38,40 @@ class Need:
 class Estimate:
     """The fields are what an operator could change in order to make it fit."""
 
-    draft: Draft
+    builder: LaunchBuilder
     context: int
     tensor_parallel: int
     cache_bytes: float
 
     @classmethod
-    def of(cls, draft: Draft) -> Estimate:
-        cache_dtype = str(draft.options.get("kv-cache-dtype") or "auto")
+    def of(cls, builder: LaunchBuilder) -> Estimate:
+        cache_dtype = str(builder.options.get("kv-cache-dtype") or "auto")
         if cache_dtype == "auto":
-            width: float = _DTYPE_BYTES.get(str(draft.dtype), 2)
+            width: float = _DTYPE_BYTES.get(str(builder.dtype), 2)
         else:
             width = _DTYPE_BYTES.get(cache_dtype, 1 if "fp8" in cache_dtype or "int8" in cache_dtype else 0.375)
-        return cls(draft, draft.context, draft.parallel("tensor"), width)
+        return cls(builder, builder.context, builder.parallel("tensor"), width)
 
     @property
     def likely(self) -> Need:
-        draft = self.draft
+        builder = self.builder
         # A linear-attention layer keeps a state for each draft token, to go back to if that is rejected.
-        states = draft.target.state_bytes(self.tensor_parallel) * (draft.draft_tokens + 1) >> 20
+        states = builder.target.state_bytes(self.tensor_parallel) * (builder.draft_tokens + 1) >> 20
         shrunk = 0.55 if self._is_quantised_at_load else 1
         target = max(self._target_share() * shrunk - self._offloaded(), 0)
         cache = self._cache(self._kv_mib() + states)
-        return Need(int(target), draft.staged.drafter_mib // self.tensor_parallel, cache, _OVERHEAD)
+        return Need(int(target), builder.staged.drafter_mib // self.tensor_parallel, cache, _OVERHEAD)
 
     @property
     def least(self) -> Need:
         """What it cannot do without, where everything that is unknown turns out in its favour."""
-        draft, likely = self.draft, self.likely
+        builder, likely = self.builder, self.likely
         # Without a dtype in the config the files may be float32, and halve.
-        shrunk = 0.25 if self._is_quantised_at_load else 1 if draft.target.dtype else 0.5
+        shrunk = 0.25 if self._is_quantised_at_load else 1 if builder.target.dtype else 0.5
         target = max(self._target_share() * shrunk * _SURELY_LOADED - self._offloaded(), 0)
-        drafter = likely.drafter // (1 if draft.drafter.dtype in ("bfloat16", "float16") else 2)
-        cache = self._cache(int(self._kv_mib() * (0.5 if draft.target.is_quantised else 1)))
-        return Need(int(target), int(drafter * _SURELY_LOADED) // draft.parallel("pipeline"), cache, _LEAST_OVERHEAD)
+        drafter = likely.drafter // (1 if builder.drafter.dtype in ("bfloat16", "float16") else 2)
+        cache = self._cache(int(self._kv_mib() * (0.5 if builder.target.is_quantised else 1)))
+        return Need(int(target), int(drafter * _SURELY_LOADED) // builder.parallel("pipeline"), cache, _LEAST_OVERHEAD)
 
     def longest_context_within(self, mib: int) -> int:
         """Return a multiple of 1024, or 0."""
@@ -80,25 +80,29 @@ class Estimate:
 
     @property
     def _is_quantised_at_load(self) -> bool:
-        method = str(self.draft.options.get("quantization") or "")
-        return bool(method) and not _ONLY_FROM_FILES.match(method) and not self.draft.target.is_quantised
+        method = str(self.builder.options.get("quantization") or "")
+        return bool(method) and not _ONLY_FROM_FILES.match(method) and not self.builder.target.is_quantised
 
     def _target_share(self) -> float:
-        draft, target = self.draft, self.draft.target
+        builder, target = self.builder, self.builder.target
         # Experts are shared out over the data-parallel ranks as well.
-        gpus = self.tensor_parallel * draft.parallel("pipeline") * (draft.parallel("data") if target.has_experts else 1)
-        stored, loaded = (_DTYPE_BYTES.get(str(dtype), 2) for dtype in (target.dtype, draft.dtype))
-        return draft.staged.target_mib * (1 if target.is_quantised else loaded / stored) / gpus
+        gpus = (
+            self.tensor_parallel
+            * builder.parallel("pipeline")
+            * (builder.parallel("data") if target.has_experts else 1)
+        )
+        stored, loaded = (_DTYPE_BYTES.get(str(dtype), 2) for dtype in (target.dtype, builder.dtype))
+        return builder.staged.target_mib * (1 if target.is_quantised else loaded / stored) / gpus
 
     def _offloaded(self) -> float:
         with contextlib.suppress(TypeError, ValueError):
-            return float(self.draft.options.get("cpu-offload-gb") or 0) * 1024
+            return float(self.builder.options.get("cpu-offload-gb") or 0) * 1024
         return 0
 
     def _kv_mib(self) -> int:
-        draft = self.draft
-        values = sum(model.kv_values(self.context, self.tensor_parallel) for model in (draft.target, draft.drafter))
-        return int(values * self.cache_bytes / draft.parallel("pipeline") / draft.parallel("decode-context")) >> 20
+        builder = self.builder
+        values = sum(model.kv_values(self.context, self.tensor_parallel) for model in (builder.target, builder.drafter))
+        return int(values * self.cache_bytes / builder.parallel("pipeline") / builder.parallel("decode-context")) >> 20
 
     def _cache(self, one_request: int) -> int:
-        return self.draft.amount("kv-cache-memory-bytes") >> 20 or one_request
+        return self.builder.amount("kv-cache-memory-bytes") >> 20 or one_request

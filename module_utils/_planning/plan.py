@@ -12,15 +12,15 @@ from .._core.findings import Findings
 from .._core.settings import SecretSettings, Settings
 from .._engines import vllm
 from .._engines.options import parse_options, to_words
+from .._gpus.nvidia import to_uuids
 from .._host.accounts import Account
-from .._host.gpus import to_uuids
-from .._releases.acceptance import LEAST_TOKENS
-from .._releases.release import Footprint, Launch, Profile, Release
-from .._releases.survey import Survey
+from .._records.release import Footprint, Launch, Profile, Release
+from .._records.state import LEAST_TOKENS
+from .._records.survey import Survey
 from . import speculation
+from .builder import LaunchBuilder, Staged
 from .context import check_context
 from .differences import note_differences
-from .draft import Draft, Staged
 from .fit import UTILIZATION, Room, fit, warn_of_unified_memory
 from .need import Estimate
 
@@ -51,32 +51,34 @@ def plan_release(
     found: Survey, staged: Staged, placement: Placement, settings: Settings, secret: SecretSettings
 ) -> Plan:
     profile = _profile(found, staged, settings, secret)
-    draft = _draft(profile, staged, placement, secret)
-    uuids = _gpus(draft, found)
-    note_differences(draft, found)
-    _check_probes(draft, settings)
-    check_context(draft, found.old)
-    speculation.check_version(draft)
-    speculation.choose_runner(draft)
-    speculation.choose_dtype(draft, [gpu for gpu in found.gpus if gpu.uuid in uuids])
-    speculation.check_parallelism(draft)
-    speculation.check_draft_tokens(draft)
-    vram = _fit(draft, placement, uuids)
-    speculation.choose_batch_budget(draft)
-    footprint = Footprint(uuids, Estimate.of(draft).least.weights * len(uuids))
-    release = _release(draft, draft.options, placement, profile, footprint)
+    builder = _builder(profile, staged, placement, secret)
+    uuids = _gpus(builder, found)
+    note_differences(builder, found)
+    _check_probes(builder, settings)
+    check_context(builder, found.old)
+    speculation.check_version(builder)
+    speculation.choose_runner(builder)
+    speculation.choose_dtype(builder, [gpu for gpu in found.gpus if gpu.uuid in uuids])
+    speculation.check_parallelism(builder)
+    speculation.check_draft_tokens(builder)
+    vram = _fit(builder, placement, uuids)
+    speculation.choose_batch_budget(builder)
+    footprint = Footprint(uuids, Estimate.of(builder).least.weights * len(uuids))
+    release = _release(builder, builder.options, placement, profile, footprint)
     if found.old and not found.old.adopted:
         # A neighbour's memory comes and goes, and that is no reason for a restart.
         running = dict(parse_options(found.old.launch.argv)[1])
-        chosen = {*draft.fixed, *found.old.profile.overridden}
+        chosen = {*builder.fixed, *found.old.profile.overridden}
         kept = {name: running.get(name) for name in _VOLATILE if name not in chosen}
-        if _release(draft, {**draft.options, **kept}, placement, profile, footprint).id == found.old.id:
+        if _release(builder, {**builder.options, **kept}, placement, profile, footprint).id == found.old.id:
             release = found.old
-    return Plan(release, draft.findings, vram)
+    return Plan(release, builder.findings, vram)
 
 
-def _release(draft: Draft, options: Json, placement: Placement, profile: Profile, footprint: Footprint) -> Release:
-    options, env, program = dict(sorted(options.items())), dict(draft.env), draft.staged.vllm_command
+def _release(
+    builder: LaunchBuilder, options: Json, placement: Placement, profile: Profile, footprint: Footprint
+) -> Release:
+    options, env, program = dict(sorted(options.items())), dict(builder.env), builder.staged.vllm_command
     endpoint = vllm.endpoint_of(options)
     # A command line is open to every user of the host.
     if isinstance(keys := options.pop("api-key", None), list) and len(keys) > 1:
@@ -95,7 +97,7 @@ def _release(draft: Draft, options: Json, placement: Placement, profile: Profile
         endpoint=endpoint,
         profile=profile,
         footprint=footprint,
-        drafter=draft.staged.drafter,
+        drafter=builder.staged.drafter,
     )
 
 
@@ -121,7 +123,7 @@ def _profile(found: Survey, staged: Staged, settings: Settings, secret: SecretSe
     return Profile(options, inherited.env, gpus or inherited.gpus, sorted(vllm.normalise(secret.vllm_args)))
 
 
-def _draft(profile: Profile, staged: Staged, placement: Placement, secret: SecretSettings) -> Draft:
+def _builder(profile: Profile, staged: Staged, placement: Placement, secret: SecretSettings) -> LaunchBuilder:
     overrides = vllm.normalise(secret.vllm_args)
     overrides["speculative-config"] = {
         "method": "dflash",
@@ -133,7 +135,7 @@ def _draft(profile: Profile, staged: Staged, placement: Placement, secret: Secre
     inherited = {name: value for name, value in profile.options.items() if name not in opposites}
     options = {**inherited, **vllm.recent_options(staged.vllm_version), **overrides}
     env = _environment(profile, staged, placement, secret.vllm_env)
-    return Draft(staged, options, env, frozenset(overrides), Findings())
+    return LaunchBuilder(staged, options, env, frozenset(overrides), Findings())
 
 
 def _environment(profile: Profile, staged: Staged, placement: Placement, vllm_env: Json) -> dict[str, str]:
@@ -160,37 +162,37 @@ def _environment(profile: Profile, staged: Staged, placement: Placement, vllm_en
     }
 
 
-def _gpus(draft: Draft, found: Survey) -> list[str]:
+def _gpus(builder: LaunchBuilder, found: Survey) -> list[str]:
     if not found.gpus:
         return []
     everything = ",".join(str(gpu.index) for gpu in found.gpus)
-    visible = to_uuids((draft.env.get("CUDA_VISIBLE_DEVICES") or everything).split(","), found.gpus)
-    needed = vllm.gpus_needed(draft.options)
+    visible = to_uuids((builder.env.get("CUDA_VISIBLE_DEVICES") or everything).split(","), found.gpus)
+    needed = vllm.gpus_needed(builder.options)
     if needed > len(visible):
-        draft.findings.problems.append(
+        builder.findings.problems.append(
             f"vLLM's parallel sizes need {needed} GPUs, and it would have {len(visible)}. "
             "List more in dflash_gpus, or set tensor-parallel-size in dflash_vllm_args."
         )
     return visible[:needed]
 
 
-def _fit(draft: Draft, placement: Placement, uuids: list[str]) -> list[str]:
+def _fit(builder: LaunchBuilder, placement: Placement, uuids: list[str]) -> list[str]:
     if not uuids:
         return ["not checked, because dflash_device is cpu"]
     if any(uuid not in placement.rooms for uuid in uuids):
-        return warn_of_unified_memory(draft, placement.system_mib)
-    return fit(draft, [placement.rooms[uuid] for uuid in uuids])
+        return warn_of_unified_memory(builder, placement.system_mib)
+    return fit(builder, [placement.rooms[uuid] for uuid in uuids])
 
 
-def _check_probes(draft: Draft, settings: Settings) -> None:
-    if 0 < draft.context <= settings.probe_max_tokens:
-        draft.findings.problems.append(
-            f"Probe answers of {settings.probe_max_tokens} tokens cannot fit a context of {draft.context}. "
+def _check_probes(builder: LaunchBuilder, settings: Settings) -> None:
+    if 0 < builder.context <= settings.probe_max_tokens:
+        builder.findings.problems.append(
+            f"Probe answers of {settings.probe_max_tokens} tokens cannot fit a context of {builder.context}. "
             "Lower dflash_probe_max_tokens."
         )
     most = len(settings.probe_prompts) * settings.probe_max_tokens
     if most < LEAST_TOKENS and settings.min_acceptance > 1:
-        draft.findings.problems.append(
+        builder.findings.problems.append(
             f"The acceptance length could not be measured: that takes {LEAST_TOKENS} tokens, and the probes would "
             f"generate at most {most}. Raise dflash_probe_max_tokens, or add to dflash_probe_prompts."
         )

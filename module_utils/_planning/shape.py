@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 from .._core.files import Json
-from .._core.model_config import language_model
+from .._models.model_config import language_model
 
 _FULL, _SLIDING, _LINEAR = "full_attention", "sliding_attention", "linear_attention"
 

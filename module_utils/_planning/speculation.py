@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from .._host.gpus import Gpu
-from .draft import Draft
+from .._gpus.nvidia import Gpu
+from .builder import LaunchBuilder
 
 _WITHOUT_BFLOAT16 = ("Kepler", "Maxwell", "Pascal", "Volta", "Turing")
 _TAPS_MENDED = (0, 22)
@@ -17,93 +17,93 @@ _SMALLEST_BUDGET = 2048
 _AMPLE_BUDGET = 8192
 
 
-def check_version(draft: Draft) -> None:
+def check_version(builder: LaunchBuilder) -> None:
     needs = [
-        (draft.drafter.config.get("dflash_config", {}).get("sample_from_anchor"), (0, 33), "sample_from_anchor"),
-        (draft.drafter.is_dflash2, (0, 28), "a DFlash2 drafter"),
-        (draft.drafter.mixes_windows, (0, 26), "a drafter that mixes sliding and full attention"),
-        (draft.drafter.window, (0, 25), "a drafter with a sliding window"),
+        (builder.drafter.config.get("dflash_config", {}).get("sample_from_anchor"), (0, 33), "sample_from_anchor"),
+        (builder.drafter.is_dflash2, (0, 28), "a DFlash2 drafter"),
+        (builder.drafter.mixes_windows, (0, 26), "a drafter that mixes sliding and full attention"),
+        (builder.drafter.window, (0, 25), "a drafter with a sliding window"),
         (True, (0, 20), "DFlash"),
     ]
     release, what = next((release, what) for applies, release, what in needs if applies)
-    version = draft.staged.vllm_version
-    if draft.is_older_than(release):
-        draft.findings.problems.append(
+    version = builder.staged.vllm_version
+    if builder.is_older_than(release):
+        builder.findings.problems.append(
             f"vLLM {version} is too old: {what} needs {release[0]}.{release[1]} or newer. "
             "Set dflash_vllm_version, or point dflash_vllm_command at a newer one."
         )
-    elif draft.is_older_than(_TAPS_MENDED):
-        draft.findings.warnings.append(f"vLLM {version} may read the target's layers off by one, and fail the gate.")
+    elif builder.is_older_than(_TAPS_MENDED):
+        builder.findings.warnings.append(f"vLLM {version} may read the target's layers off by one, and fail the gate.")
 
 
-def choose_runner(draft: Draft) -> None:
+def choose_runner(builder: LaunchBuilder) -> None:
     name = "VLLM_USE_V2_MODEL_RUNNER"
-    has_two = draft.is_older_than(_ONE_RUNNER)
-    needs_second = draft.drafter.is_dflash2 or draft.drafter.mixes_windows
+    has_two = builder.is_older_than(_ONE_RUNNER)
+    needs_second = builder.drafter.is_dflash2 or builder.drafter.mixes_windows
     if has_two and needs_second:
-        draft.env.setdefault(name, "1")
-    if draft.env.get(name, "1") != "1" and (needs_second or (draft.staged.vllm_version and not has_two)):
-        draft.findings.problems.append(f"This launch needs vLLM's V2 model runner. Set {name}: 1 in dflash_vllm_env.")
+        builder.env.setdefault(name, "1")
+    if builder.env.get(name, "1") != "1" and (needs_second or (builder.staged.vllm_version and not has_two)):
+        builder.findings.problems.append(f"This launch needs vLLM's V2 model runner. Set {name}: 1 in dflash_vllm_env.")
 
 
-def choose_dtype(draft: Draft, gpus: Sequence[Gpu]) -> None:
+def choose_dtype(builder: LaunchBuilder, gpus: Sequence[Gpu]) -> None:
     """The drafter runs in the target's dtype, and in float16 it may have nothing accepted, with no error."""
     old_card = next((gpu for gpu in gpus if gpu.architecture in _WITHOUT_BFLOAT16), None)
-    if old_card and str(draft.options.get("dtype")) == "bfloat16":
-        draft.findings.problems.append(f"The {old_card.name} has no bfloat16. Set another dtype in dflash_vllm_args.")
-    elif draft.dtype == "float16" and not old_card and "dtype" not in draft.fixed:
-        draft.derive("dtype", "bfloat16")
-        draft.findings.warnings.append("The target would run in float16, which is bad for drafts. It gets bfloat16.")
-    elif draft.dtype == "float16" or (old_card and draft.dtype != "float32"):
+    if old_card and str(builder.options.get("dtype")) == "bfloat16":
+        builder.findings.problems.append(f"The {old_card.name} has no bfloat16. Set another dtype in dflash_vllm_args.")
+    elif builder.dtype == "float16" and not old_card and "dtype" not in builder.fixed:
+        builder.derive("dtype", "bfloat16")
+        builder.findings.warnings.append("The target would run in float16, which is bad for drafts. It gets bfloat16.")
+    elif builder.dtype == "float16" or (old_card and builder.dtype != "float32"):
         fix = f"The {old_card.name} has no bfloat16" if old_card else "Set dtype: bfloat16 in dflash_vllm_args"
-        if draft.drafter.is_dflash2:
-            draft.findings.problems.append(f"In float16 a DFlash2 drafter has none of its tokens accepted. {fix}.")
+        if builder.drafter.is_dflash2:
+            builder.findings.problems.append(f"In float16 a DFlash2 drafter has none of its tokens accepted. {fix}.")
         else:
-            draft.findings.warnings.append(f"In float16 a drafter may have few of its tokens accepted. {fix}.")
+            builder.findings.warnings.append(f"In float16 a drafter may have few of its tokens accepted. {fix}.")
 
 
-def check_parallelism(draft: Draft) -> None:
-    size = draft.parallel("tensor")
-    for name, model in (("target", draft.target), ("drafter", draft.drafter)):
+def check_parallelism(builder: LaunchBuilder) -> None:
+    size = builder.parallel("tensor")
+    for name, model in (("target", builder.target), ("drafter", builder.drafter)):
         if not model.splits_over(size):
             possible = [
-                each for each in range(1, 9) if draft.target.splits_over(each) and draft.drafter.splits_over(each)
+                each for each in range(1, 9) if builder.target.splits_over(each) and builder.drafter.splits_over(each)
             ]
-            draft.findings.problems.append(
+            builder.findings.problems.append(
                 f"The {name}'s {model.heads} attention heads and {model.kv_heads} KV heads cannot be split over "
                 f"{size} GPUs. Set tensor-parallel-size in dflash_vllm_args to one of {possible}."
             )
-    if draft.parallel("pipeline") > 1 and str(draft.target.config.get("model_type")).startswith("qwen3_5"):
-        draft.findings.problems.append(
+    if builder.parallel("pipeline") > 1 and str(builder.target.config.get("model_type")).startswith("qwen3_5"):
+        builder.findings.problems.append(
             "vLLM cannot run DFlash on this model with pipeline parallelism. "
             "In dflash_vllm_args, set pipeline-parallel-size: 1 and raise tensor-parallel-size."
         )
 
 
-def check_draft_tokens(draft: Draft) -> None:
-    trained = draft.staged.speculative_tokens
-    if draft.draft_tokens < 1:
-        draft.findings.problems.append("num_speculative_tokens must be at least 1. Fix dflash_vllm_args.")
-    elif draft.draft_tokens > trained:
-        draft.findings.warnings.append(
-            f"num_speculative_tokens is {draft.draft_tokens}, and the drafter's block holds only {trained}."
+def check_draft_tokens(builder: LaunchBuilder) -> None:
+    trained = builder.staged.speculative_tokens
+    if builder.draft_tokens < 1:
+        builder.findings.problems.append("num_speculative_tokens must be at least 1. Fix dflash_vllm_args.")
+    elif builder.draft_tokens > trained:
+        builder.findings.warnings.append(
+            f"num_speculative_tokens is {builder.draft_tokens}, and the drafter's block holds only {trained}."
         )
 
 
-def choose_batch_budget(draft: Draft) -> None:
+def choose_batch_budget(builder: LaunchBuilder) -> None:
     """Each running request takes a slot for every draft token, and one more."""
-    if "max-num-seqs" not in draft.options:
-        draft.derive("max-num-seqs", USUAL_SEQUENCES)
-    name, tokens = "max-num-batched-tokens", draft.draft_tokens
-    sequences = draft.amount("max-num-seqs") or USUAL_SEQUENCES
+    if "max-num-seqs" not in builder.options:
+        builder.derive("max-num-seqs", USUAL_SEQUENCES)
+    name, tokens = "max-num-batched-tokens", builder.draft_tokens
+    sequences = builder.amount("max-num-seqs") or USUAL_SEQUENCES
     needed = (tokens + 1) * sequences
-    if (draft.amount(name) or _SMALLEST_BUDGET) <= needed:
-        draft.derive(name, max(_AMPLE_BUDGET, needed + _SMALLEST_BUDGET))
-    budget = draft.amount(name)
+    if (builder.amount(name) or _SMALLEST_BUDGET) <= needed:
+        builder.derive(name, max(_AMPLE_BUDGET, needed + _SMALLEST_BUDGET))
+    budget = builder.amount(name)
     if not 0 < budget < needed:
         return
     said = f"{name} is {budget}, and {sequences} requests with {tokens} draft tokens each need {needed}."
-    fatal = budget <= tokens + 1 or (draft.is_older_than(_TOLERATES_SMALL_BUDGET) and budget <= tokens * sequences)
-    (draft.findings.problems if fatal else draft.findings.warnings).append(
+    fatal = budget <= tokens + 1 or (builder.is_older_than(_TOLERATES_SMALL_BUDGET) and budget <= tokens * sequences)
+    (builder.findings.problems if fatal else builder.findings.warnings).append(
         f"{said} In dflash_vllm_args, raise it or lower max-num-seqs."
     )

@@ -18,13 +18,13 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .door import Door
+from .peer_server import PeerServer
 from .pieces import GrowingFile
 from .pulling import Peer, PeerFailed
 
 # Either end speaks this often, and takes the other for dead after this much silence.
 HEARTBEAT = 2
-PATIENCE = 20
+SILENCE_TIMEOUT = 20
 _LOOK_EVERY = 0.1
 # Its input closes when this process dies, even of SIGKILL.
 _UNDERTAKER = 'trap "" HUP TERM; read -r _; rm -rf -- "$@"; kill -s KILL 0'
@@ -42,7 +42,7 @@ class Relay:
         threads = [threading.Thread(target=work, daemon=True) for work in (self._listen, self._work, self._report)]
         for thread in threads:
             thread.start()
-        while all(thread.is_alive() for thread in threads) and time.monotonic() - self._heard_at < PATIENCE:
+        while all(thread.is_alive() for thread in threads) and time.monotonic() - self._heard_at < SILENCE_TIMEOUT:
             time.sleep(_LOOK_EVERY)
 
     def _listen(self) -> None:
@@ -54,9 +54,9 @@ class Relay:
     def _lengths(self) -> dict[str, int]:
         return {checksum: file.length for checksum, file in self._files.items()}
 
-    def _say(self, **news: object) -> None:
+    def _say(self, **event: object) -> None:
         with self._speaking:
-            print(json.dumps({"has": self._lengths(), **news}), flush=True)
+            print(json.dumps({"has": self._lengths(), **event}), flush=True)
 
     def _report(self) -> None:
         told, told_at = self._lengths(), 0.0
@@ -76,17 +76,17 @@ class Relay:
         scratch = Path(tempfile.mkdtemp(prefix="dflash-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp"))
         litter = [scratch, landing] if files else [scratch]
         self._undertaker = subprocess.Popen(["sh", "-c", _UNDERTAKER, "sh", *litter], stdin=subprocess.PIPE)
-        door = Door(scratch, {"inbox": inbox, "blobs": Path(job["blobs"])}, [*files, *job["held"]])
-        self._say(door=door.whereabouts())
+        server = PeerServer(scratch, {"inbox": inbox, "blobs": Path(job["blobs"])}, [*files, *job["held"]])
+        self._say(server=server.whereabouts())
         for file in files.values():
             file.keep_what_is_right()
-        door.open_to(self._orders.get()["admit"])
+        server.open_to(self._orders.get()["admit"])
         self._files = files
         self._say(idle=True)
         peers: dict[str, Peer] = {}
         while order := self._orders.get():
-            key = order["door"]["key"]
-            peers[key] = peers.get(key) or Peer(scratch, order["door"])
+            key = order["server"]["key"]
+            peers[key] = peers.get(key) or Peer(scratch, order["server"])
             try:
                 peers[key].await_connection()
                 if checksum := order.get("checksum"):

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from .door import CIPHER
+from .peer_server import CIPHER
 from .pieces import GrowingFile, WrongPiece
 
 # Unchecked bytes take room twice over, so the landing file is begun afresh at this size.

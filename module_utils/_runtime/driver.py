@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .._core.findings import Findings
-from .._host.gpus import Gpu
+from .._gpus.nvidia import Gpu
 from .existing import interpreter_named_by
 
 # For a plan, which installs nothing. A test holds this to the wheel itself.

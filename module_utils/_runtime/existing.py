@@ -13,7 +13,7 @@ from .._core.errors import DeployError
 from .._core.files import stamp
 from .._core.memo import Memo
 from .._host.commands import CommandError, run
-from .._releases.release import Launch
+from .._records.release import Launch
 
 # Importing PyTorch from a cold network disk can take minutes.
 _IMPORT_TIMEOUT = 600

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from .._core.files import Json
-from .._weights.rsync_package import provide_rsync
-from .._weights.store import Store, link_files
+from .._store.rsync_package import provide_rsync
+from .._store.store import Store, link_files
 from . import cpu_build
 from .build_tools import build_tools_warning
 from .index import Unreachable

@@ -16,7 +16,7 @@ from .._core.findings import Findings
 from .._core.memo import Memo, sha256_of
 from .._core.secrets import redact
 from .._host.commands import CommandError, run
-from .._releases.release import Launch
+from .._records.release import Launch
 from . import rehearsal_script
 from .existing import interpreter_named_by
 

@@ -12,7 +12,7 @@ from .._core.errors import DeployError
 from .._core.waiting import wait_until
 from .._host.commands import CommandError
 from .._host.processes import Process, with_descendants
-from .._releases.release import Container
+from .._records.release import Container
 from .adopted import Adopted
 from .adopted_unit import AdoptedUnit
 from .base import STOP_GRACE

@@ -19,8 +19,8 @@ from .._core.waiting import wait_until
 from .._host import systemd
 from .._host.ports import listens
 from .._host.processes import Process, all_processes, kill_tree, with_descendants
-from .._releases.instance import Instance
-from .._releases.release import Launch, Release
+from .._records.instance import Instance
+from .._records.release import Launch, Release
 from .adopted import Adopted
 from .base import STOP_GRACE
 from .launcher import spawn

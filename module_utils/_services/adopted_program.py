@@ -14,7 +14,7 @@ from .._core.waiting import wait_until
 from .._host.impersonation import as_user
 from .._host.processes import Process, with_descendants
 from .._host.supervisor import RefusedError
-from .._releases.release import Program
+from .._records.release import Program
 from .adopted_process import AdoptedProcess
 from .base import STOP_GRACE
 

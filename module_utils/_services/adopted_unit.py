@@ -15,10 +15,9 @@ from .._core.errors import DeployError
 from .._core.files import make_folder, write_atomically
 from .._core.waiting import wait_until
 from .._host import systemd
-from .._host.accounts import Account
 from .._host.impersonation import as_user
 from .._host.processes import Process
-from .._releases.release import Unit
+from .._records.release import Unit
 from .adopted import Adopted
 from .base import STOP_GRACE
 
@@ -29,17 +28,6 @@ _HOLD = """\
 ConditionPathExists=!/
 """
 _SETTLE_TIMEOUT = 120
-
-
-def boot_links(name: str, user: Account | None) -> dict[str, str]:
-    """Return what `systemctl enable` made. `disable` would also delete a unit file that is itself a link."""
-    folder = systemd.unit_folder(user)
-
-    def read() -> dict[str, str]:
-        links = [path for kind in ("wants", "requires") for path in folder.glob(f"*.{kind}/*")]
-        return {str(link): os.readlink(link) for link in sorted(links) if link.name == name and link.is_symlink()}
-
-    return as_user(user, read)
 
 
 class AdoptedUnit(Adopted):
@@ -140,7 +128,7 @@ class AdoptedUnit(Adopted):
 
     def stop(self, grace: float = STOP_GRACE) -> None:
         user = self._unit.user
-        for link in boot_links(self._unit.name, user):
+        for link in systemd.boot_links(self._unit.name, user):
             as_user(user, Path(link).unlink)
         if not systemd.is_running(user):
             return

@@ -10,8 +10,8 @@ import time
 from .._core.errors import DeployError
 from .._host.ports import listens
 from .._host.processes import Process
-from .._releases.instance import Instance
-from .._releases.release import Launch, Release
+from .._records.instance import Instance
+from .._records.release import Launch, Release
 
 # SGLang drains with no deadline of its own.
 STOP_GRACE = 30

@@ -6,8 +6,8 @@ import os
 
 from .._core.errors import DeployError
 from .._host import systemd
-from .._releases.instance import Instance
-from .._releases.release import Release
+from .._records.instance import Instance
+from .._records.release import Release
 from .adopted_container import AdoptedContainer, AdoptedContainerUnit
 from .adopted_process import AdoptedProcess
 from .adopted_program import AdoptedProgram

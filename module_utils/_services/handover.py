@@ -12,7 +12,8 @@ from dataclasses import asdict
 from typing import NoReturn
 
 from .._core.errors import DeployError
-from .._releases.release import Launch
+from .._core.serial import from_json
+from .._records.release import Launch
 from .launcher import become
 
 _TIMEOUT = 20
@@ -50,7 +51,7 @@ def receive(address: str) -> NoReturn:
     with socket.socket(socket.AF_UNIX) as connection:
         if connection.connect_ex(f"\0{address}") or _peer(connection)[1] not in (0, os.geteuid()):
             sys.exit("dflash-deploy: error: no server is being restored. Run rollback.yml.")
-        launch = Launch.from_record(json.load(connection.makefile("rb")))
+        launch = from_json(Launch, json.load(connection.makefile("rb")))
         try:
             become(launch)
         except OSError as error:

@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from .._core.errors import DeployError
 from .._host.processes import all_processes, kill_tree
-from .._releases.release import Launch, Release
+from .._records.release import Launch, Release
 
 
 def _kill_orphans() -> None:

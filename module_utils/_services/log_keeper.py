@@ -10,7 +10,7 @@ import time
 from typing import BinaryIO
 
 from .._core.rotating import rotate
-from .._releases.instance import Instance
+from .._records.instance import Instance
 
 _MOST_BYTES = 50 << 20
 _INTERVAL = 2

@@ -12,8 +12,6 @@ from .._host import systemd
 from .._host.processes import Process
 from .base import STOP_GRACE, Service
 
-UNIT_PREFIX = "dflash-vllm-"
-
 _UNIT = """\
 # Written by dflash-deploy, and replaced at every deploy and rollback.
 # The launcher reads the release's command, environment and user from a private record.
@@ -49,7 +47,7 @@ class OwnUnit(Service):
 
     @property
     def _name(self) -> str:
-        return f"{UNIT_PREFIX}{self.instance.name}.service"
+        return f"{systemd.UNIT_PREFIX}{self.instance.name}.service"
 
     @property
     def _file(self) -> Path:

@@ -15,8 +15,8 @@ from .._core.layout import Layout
 from .._core.settings import LONGEST_DRAIN
 from .._core.waiting import wait_until
 from .._host.processes import Process, all_processes, boot_id, end_tree, with_descendants
-from .._releases.instance import Instance
-from .._releases.release import Release
+from .._records.instance import Instance
+from .._records.release import Release
 from .base import STOP_GRACE, Service
 from .log_file import LogTail
 

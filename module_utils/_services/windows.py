@@ -12,7 +12,7 @@ from .._core.errors import DeployError
 from .._host.commands import CommandError, run
 from .._host.impersonation import as_user
 from .._host.processes import Process
-from .._releases.release import Launch, Terminal
+from .._records.release import Launch, Terminal
 from .handover import hand_over
 
 # For later windows, should the session have to be made again. The server's keys are not among these.

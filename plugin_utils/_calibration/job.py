@@ -1,4 +1,4 @@
-"""What is asked, and how the answer is given: one line of JSON for each piece of news."""
+"""What is asked, and how the answer is given: one line of JSON for each event."""
 
 from __future__ import annotations
 
@@ -41,8 +41,8 @@ class Job:
     spare_gpu_bytes: int
 
 
-def tell(**news: object) -> None:
-    print(json.dumps({"calibration": news}), flush=True)
+def tell(**event: object) -> None:
+    print(json.dumps({"calibration": event}), flush=True)
 
 
 class Clock:

@@ -85,9 +85,9 @@ class Recording:
                 finals.append(output[text.answer_start - 1 :][: len(answer)].clone())
                 expected += answer
         _check_agreement(likeliest(torch.cat(finals), target.head())[1][:, 0], expected)
-        draft = self._index.with_suffix(".partial")
-        draft.write_text(json.dumps([asdict(text) for text in texts]))
-        draft.replace(self._index)
+        partial = self._index.with_suffix(".partial")
+        partial.write_text(json.dumps([asdict(text) for text in texts]))
+        partial.replace(self._index)
 
 
 def _batches(texts: Sequence[Text]) -> Iterator[list[int]]:

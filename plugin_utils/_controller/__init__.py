@@ -1,1 +1,1 @@
-"""Logic that runs on the controller, where Ansible and the other libraries are at hand."""
+"""Groundwork on the controller: its paths, its libraries, and what a run keeps between tasks."""

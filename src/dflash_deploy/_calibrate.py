@@ -20,17 +20,17 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
 from ansible_collections.dflash.deploy.plugins.module_utils._core.secrets import redact
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.measured import in_words
-from ansible_collections.dflash.deploy.plugins.module_utils._drafter.measuring import (
-    LacksLibrary,
-    Progress,
-    Question,
-    Workshop,
-)
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Rebuilt
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint, RequestError
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.vllm import endpoint_of
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.hub_cache import repo_of
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Drafter, Target
+from ansible_collections.dflash.deploy.plugins.module_utils._models.hub_cache import repo_of
+from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Drafter, Target
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime.calibration import (
+    Calibrator,
+    LacksLibrary,
+    Progress,
+    Question,
+)
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import paths
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.settings import argument_spec
 
@@ -50,10 +50,10 @@ def run(arguments: argparse.Namespace) -> None:
         if server:
             print(f"The answers come from the server on {server}.", file=sys.stderr)
         with _progress() as progress:
-            workshop = Workshop(
+            calibrator = Calibrator(
                 str(arguments.python), paths.CALIBRATION.parent, paths.cache() / "calibration", server, progress
             )
-            return workshop.measure(question, {name: str(path) for name, path in files.items()}, str(target.path))
+            return calibrator.measure(question, {name: str(path) for name, path in files.items()}, str(target.path))
 
     try:
         rebuilt = rebuilt_from(arguments, measure)
@@ -107,7 +107,7 @@ def _local_server(target: Path) -> Endpoint | None:
             model = str(options.get("model"))
             if model == repo_of(target) or (os.path.isabs(model) and target.samefile(model)):
                 endpoint = endpoint_of({"api-key": server.process.environment().get("VLLM_API_KEY"), **options})
-                return endpoint.attuned()
+                return endpoint.check_generates()
     return None
 
 

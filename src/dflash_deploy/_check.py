@@ -10,10 +10,10 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import sh
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.geometry import measure
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.layouts import plain_tensors
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.spelling import canonical, is_drafter_config
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.library_check import confirm_with_library
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Drafter
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.scan import scan
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.shards import read_tensors
+from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Drafter
+from ansible_collections.dflash.deploy.plugins.module_utils._models.scan import scan
+from ansible_collections.dflash.deploy.plugins.module_utils._models.shards import read_tensors
+from ansible_collections.dflash.deploy.plugins.module_utils._store.library_check import confirm_with_library
 
 
 def run(arguments: argparse.Namespace) -> None:

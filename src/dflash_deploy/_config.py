@@ -15,15 +15,15 @@ from ansible_collections.dflash.deploy.plugins.module_utils._drafter.checks impo
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Clues
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Rebuilt
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.spelling import merged
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Drafter, Target
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.shards import read_tensors
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import paths
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.drafter_config import (
+from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Drafter, Target
+from ansible_collections.dflash.deploy.plugins.module_utils._models.shards import read_tensors
+from ansible_collections.dflash.deploy.plugins.plugin_utils._actions.drafter_config import (
     TEMPLATE,
     Hints,
     Measure,
     rebuild_config,
 )
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import paths
 
 
 def run(arguments: argparse.Namespace) -> None:

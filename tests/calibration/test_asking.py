@@ -114,7 +114,7 @@ def test_too_few_tokens_are_refused_before_any_work(calibrate, tmp_path):
     assert not (tmp_path / "job.json").exists()
 
 
-@pytest.mark.parametrize("method", ["document", "attuned"])
+@pytest.mark.parametrize("method", ["document", "check_generates"])
 def test_a_key_that_the_server_quotes_is_not_shown(calibrate, monkeypatch, method):
     monkeypatch.setenv("DFLASH_API_KEY", "sk-private")
     monkeypatch.setattr(Endpoint, "document", lambda *_: {"data": [{"id": "model"}]})
@@ -124,6 +124,6 @@ def test_a_key_that_the_server_quotes_is_not_shown(calibrate, monkeypatch, metho
 
 def test_a_slow_server_is_held_to_the_time_budget(calibrate, monkeypatch):
     monkeypatch.setattr(Endpoint, "document", lambda *_: {"data": [{"id": "model"}]})
-    monkeypatch.setattr(Endpoint, "attuned", lambda self: time.sleep(1) or self)
+    monkeypatch.setattr(Endpoint, "check_generates", lambda self: time.sleep(1) or self)
     monkeypatch.setattr(Endpoint, "answer", lambda *_, **__: {})
     calibrate("--server", "server.example.com", "--time-budget", "1").refused("longer than the time budget")

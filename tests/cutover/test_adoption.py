@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.recognise import recognise
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import survey
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.survey import survey
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
 from tests.support.local import free_port
 

@@ -9,7 +9,7 @@ import pytest
 from ansible_collections.dflash.deploy.plugins.module_utils._adoption.host_view import HostView
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.translation import Translation
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.hub_cache import cached_snapshots
+from ansible_collections.dflash.deploy.plugins.module_utils._models.hub_cache import cached_snapshots
 from tests.support.adoption import SECRET, needs, operator_of
 from tests.support.gpus import STANDINS
 

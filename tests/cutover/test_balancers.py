@@ -7,14 +7,14 @@ from dataclasses import replace
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._agent import watch
-from ansible_collections.dflash.deploy.plugins.module_utils._balancers import absence
+from ansible_collections.dflash.deploy.plugins.module_utils._balancers import out_of_service
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.haproxy import Haproxy
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.rotation import Rotation
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.deploy import deploy
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.operations import Caller, rotation_of
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import survey
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.deploy import deploy
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.survey import survey
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.switching import Caller, rotation_of
 from tests.support.balancers import HAPROXY, haproxy_command, running, under_load
 from tests.support.holds import Hold
 from tests.support.local import free_port, request
@@ -109,23 +109,27 @@ def test_hooks_run_around_the_outage_and_a_failed_return_is_made_good(host, step
     assert (host.engine(), calls.read_text().splitlines()[:2]) == ("vllm", ["out $HOME", "back"])
 
     broken.unlink()
-    assert wait_until(lambda: not host.instance.absence.exists(), 60)
+    assert wait_until(lambda: not host.instance.out_of_service.exists(), 60)
 
 
 def test_a_balancer_that_is_down_does_not_keep_the_host_out_of_the_others(host, steps, haproxy):
-    dead, hooked, absence = f"haproxy://{host.folder}/none.sock", host.folder / "hooked", host.instance.absence
+    dead, hooked, out_of_service = (
+        f"haproxy://{host.folder}/none.sock",
+        host.folder / "hooked",
+        host.instance.out_of_service,
+    )
     haproxy.take_out("llm/ours")
     with pytest.raises(DeployError, match=r"none\.sock"):
-        absence.begin(Rotation({dead: ["llm/ours"]}, {"put_back": ["touch", str(hooked)]}), 0)
-    absence.begin(Rotation({haproxy.url: ["llm/ours"]}), 0)
-    record = json.loads(absence.path.read_text())
+        out_of_service.begin(Rotation({dead: ["llm/ours"]}, {"put_back": ["touch", str(hooked)]}), 0)
+    out_of_service.begin(Rotation({haproxy.url: ["llm/ours"]}), 0)
+    record = json.loads(out_of_service.path.read_text())
     assert list(record["backends"]) == [dead, haproxy.url]
 
     with pytest.raises(DeployError, match=r"none\.sock"):
-        absence.end()
+        out_of_service.end()
 
     assert wait_until(lambda: in_service(haproxy) == ["llm/ours", "llm/spare"], 10)
-    assert (hooked.exists(), absence.exists()) == (True, True)
+    assert (hooked.exists(), out_of_service.exists()) == (True, True)
     settings = steps.settings(balancers=[haproxy.url])[0]
     old = survey(host.instance, settings).old
     next_time = rotation_of(host.instance, old, old, settings, batch=[])
@@ -144,7 +148,7 @@ def test_a_host_that_was_left_with_no_server_rejoins_with_its_next_one(host, ste
 
 
 def test_a_slow_hook_does_not_use_up_the_time_for_open_requests(host):
-    deadline = host.instance.absence.begin(Rotation(hooks={"take_out": ["sleep", "1"]}), 30)
+    deadline = host.instance.out_of_service.begin(Rotation(hooks={"take_out": ["sleep", "1"]}), 30)
     assert deadline - time.monotonic() > 29
 
 
@@ -153,7 +157,7 @@ def test_the_guard_puts_no_host_back_whose_server_is_still_loading(host):
     release = plan().release
     instance.add(replace(release, endpoint=replace(release.endpoint, listen="127.0.0.1", port=host.port)))
     instance.save_state(instance.state().advanced_to(release.id))
-    instance.absence.begin(Rotation(hooks={"put_back": ["touch", str(hooked)]}), 0)
+    instance.out_of_service.begin(Rotation(hooks={"put_back": ["touch", str(hooked)]}), 0)
 
     assert (watch._take_over(instance), hooked.exists()) == (False, False)
     host.start_sglang()
@@ -183,18 +187,18 @@ def test_the_inventory_corrects_a_wrong_hook(host, steps):
 
     report = steps.deploy(balancer_hooks={"take_out": ["true"], "put_back": ["touch", str(hooked)]})
 
-    assert (report["result"], hooked.exists(), host.instance.absence.is_over()) == ("unchanged", True, True)
+    assert (report["result"], hooked.exists(), host.instance.out_of_service.is_over()) == ("unchanged", True, True)
 
 
 @pytest.mark.slow
 def test_a_host_that_its_balancer_rejects_fails_every_run_until_that_is_mended(host, steps, haproxy, monkeypatch):
     balanced = {"balancers": [haproxy.url]}
-    monkeypatch.setattr(absence, "_RETURN_TIMEOUT", 1)
+    monkeypatch.setattr(out_of_service, "_RETURN_TIMEOUT", 1)
     haproxy._ask(f"set server llm/ours check-port {haproxy.idle_port}")
     assert "does not count llm/ours as healthy" in steps.deploy(**balanced)["msg"]
     with pytest.raises(DeployError, match="answers, but is not back in service"):
         steps.deploy(**balanced)
 
-    monkeypatch.setattr(absence, "_RETURN_TIMEOUT", 30)
+    monkeypatch.setattr(out_of_service, "_RETURN_TIMEOUT", 30)
     haproxy._ask(f"set server llm/ours check-port {host.port}")
-    assert (steps.deploy(**balanced)["result"], host.instance.absence.is_over()) == ("unchanged", True)
+    assert (steps.deploy(**balanced)["result"], host.instance.out_of_service.is_over()) == ("unchanged", True)

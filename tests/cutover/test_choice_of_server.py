@@ -4,7 +4,7 @@ import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import kill_tree
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import survey, usurper
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.survey import server_on_our_port, survey
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
 from tests.support.local import free_port
 
@@ -56,10 +56,10 @@ def test_a_usurper_is_adopted_unless_the_operator_says_nothing(host, steps):
     host.start_sglang()
     assert steps.deploy()["result"] == "deployed"
     ours = host.instance.current()
-    assert usurper(host.instance, ours) is None
+    assert server_on_our_port(host.instance, ours) is None
     service_for(host.instance, ours).stop()
     host.start_sglang()
-    assert str(usurper(host.instance, ours)) == "SGLang (by hand)"
+    assert str(server_on_our_port(host.instance, ours)) == "SGLang (by hand)"
     assert replaced(host, steps) == host.port
     with pytest.raises(DeployError, match="has taken the port"):
         replaced(host, steps, replace="nothing")

@@ -3,7 +3,7 @@
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
+from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from tests.support.local import free_port
 
 CAPABLE = ["--tool-call-parser", "qwen25", "--reasoning-parser", "qwen3", "--api-key", "sk-clients"]

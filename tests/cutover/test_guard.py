@@ -8,8 +8,8 @@ import pytest
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import all_processes, kill_tree
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.deploy import settle
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.lock import Busy
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.deploy import settle
+from ansible_collections.dflash.deploy.plugins.module_utils._records.lock import Busy
 from tests.support.holds import Hold
 
 

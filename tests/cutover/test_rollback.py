@@ -1,7 +1,7 @@
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
-from ansible_collections.dflash.deploy.plugins.module_utils._operating.listing import listing
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.listing import listing
 
 
 def deploy_two(host, steps):

@@ -7,8 +7,8 @@ import urllib.request
 
 import pytest
 
-from ansible_collections.dflash.deploy.plugins.module_utils._balancers.absence import Absence
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.haproxy import Haproxy
+from ansible_collections.dflash.deploy.plugins.module_utils._balancers.out_of_service import OutOfService
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.rotation import Rotation
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
@@ -49,8 +49,8 @@ def haproxy(tmp_path):
 
 
 @pytest.fixture
-def absence(tmp_path, haproxy):
-    return Absence(tmp_path / "out-of-service.json", lambda: haproxy.ports["a"])
+def out_of_service(tmp_path, haproxy):
+    return OutOfService(tmp_path / "out-of-service.json", lambda: haproxy.ports["a"])
 
 
 def healthy(haproxy):
@@ -62,7 +62,7 @@ def rotation_of_a(haproxy, batch=()):
     return Rotation.find(settings_from(balancers=[haproxy.url])[0], port, port, list(batch), None)
 
 
-def test_a_client_that_is_tied_to_the_host_is_turned_away_before_the_stop(haproxy, absence):
+def test_a_client_that_is_tied_to_the_host_is_turned_away_before_the_stop(haproxy, out_of_service):
     def port_that_answers():
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         opener.addheaders = [("Cookie", "server=a")]
@@ -72,7 +72,7 @@ def test_a_client_that_is_tied_to_the_host_is_turned_away_before_the_stop(haprox
     rotation = rotation_of_a(haproxy)
     haproxy.take_out("llm/a")
     assert port_that_answers() == haproxy.ports["a"]
-    absence.begin(rotation, 5)
+    out_of_service.begin(rotation, 5)
     assert port_that_answers() != haproxy.ports["a"]
 
 
@@ -97,13 +97,13 @@ def test_a_drained_backend_is_parked_though_it_is_down_and_an_enabled_one_is_not
 
 
 @pytest.mark.parametrize("has_moved", [False, True])
-def test_a_balancer_that_has_left_the_inventory_is_forgotten(haproxy, absence, tmp_path, has_moved):
+def test_a_balancer_that_has_left_the_inventory_is_forgotten(haproxy, out_of_service, tmp_path, has_moved):
     backends = {f"haproxy://{tmp_path}/retired.sock": ["llm/a", "llm/deleted"]}
     with pytest.raises(DeployError, match=r"retired\.sock"):
-        absence.begin(Rotation(backends if has_moved else {**backends, haproxy.url: ["llm/a"]}), 0)
+        out_of_service.begin(Rotation(backends if has_moved else {**backends, haproxy.url: ["llm/a"]}), 0)
     haproxy.take_out("llm/a")
 
-    absence.amend(settings_from(balancers=[haproxy.url])[0])
-    absence.end()
+    out_of_service.amend(settings_from(balancers=[haproxy.url])[0])
+    out_of_service.end()
 
-    assert (healthy(haproxy), absence.is_over()) == (["llm/a", "llm/b", "llm/c"], True)
+    assert (healthy(haproxy), out_of_service.is_over()) == (["llm/a", "llm/b", "llm/c"], True)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Clues
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.drafter_config import known_drafters
+from ansible_collections.dflash.deploy.plugins.plugin_utils._actions.drafter_config import known_drafters
 from benchmarks import corpus
 from tests.support.cli import cli
 from tests.support.models import TARGET, drafter_shapes, listing, write_sparse, write_target, write_weights

@@ -11,11 +11,11 @@ from safetensors.numpy import load_file
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo
-from ansible_collections.dflash.deploy.plugins.module_utils._drafter.folder import fill_folder
-from ansible_collections.dflash.deploy.plugins.module_utils._weights import locate
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.header import read_header
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Drafter
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.scan import scan
+from ansible_collections.dflash.deploy.plugins.module_utils._models.header import read_header
+from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Drafter
+from ansible_collections.dflash.deploy.plugins.module_utils._models.scan import scan
+from ansible_collections.dflash.deploy.plugins.module_utils._operations import locate
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.drafter_folder import fill_folder
 from tests.support.models import drafter_shapes, put_in_hub_cache, random_tensors, write_sparse, write_weights
 
 SHAPES = drafter_shapes()

@@ -12,7 +12,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._drafter.checks impo
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Clues
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.spelling import merged, nested
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.drafter_config import known_drafters
+from ansible_collections.dflash.deploy.plugins.plugin_utils._actions.drafter_config import known_drafters
 from tests.drafter.test_evidence import FULL, HEADLINE_SHA256, PUBLISHED, QWEN_27B, SHAPES_27B, SLIDING, facts
 from tests.support.cli import cli
 from tests.support.models import TARGET, drafter_shapes, listing

@@ -8,7 +8,7 @@ import pytest
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime import cpu_build
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.recipe import Recipe
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.wheel_platform import WheelPlatform
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.wheelhouse import wheels_for
+from ansible_collections.dflash.deploy.plugins.plugin_utils._transfer.wheelhouse import wheels_for
 from tests.support import engines
 from tests.support.lab import Lab, why_unavailable
 from tests.support.lab_hosts import LabHost, lab_controller

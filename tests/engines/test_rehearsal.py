@@ -12,12 +12,12 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Me
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.sglang_flags import VLLM_NAMES, VLLM_VALUES
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
-from ansible_collections.dflash.deploy.plugins.module_utils._planning.draft import Staged
+from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Target
+from ansible_collections.dflash.deploy.plugins.module_utils._planning.builder import Staged
 from ansible_collections.dflash.deploy.plugins.module_utils._planning.plan import Placement, plan_release
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import Survey
+from ansible_collections.dflash.deploy.plugins.module_utils._records.survey import Survey
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.driver import CUDA_OF_VLLM, cuda_of_environment
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.rehearsal import rehearse
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Target
 from tests.support import engines
 from tests.support.models import drafter_shapes, listing, write_target
 from tests.support.steps import settings_from

@@ -3,9 +3,9 @@ import subprocess
 from dataclasses import replace
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
+from ansible_collections.dflash.deploy.plugins.module_utils._cutover.excerpt import failed_logs, log_excerpt
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import all_processes
-from ansible_collections.dflash.deploy.plugins.module_utils._operating.logs import recent_logs
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.excerpt import failed_logs, log_excerpt
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.logs import recent_logs
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
 from tests.support.holds import Hold
 

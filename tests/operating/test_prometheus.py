@@ -8,11 +8,11 @@ import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
-from ansible_collections.dflash.deploy.plugins.module_utils._operating.listing import listing
-from ansible_collections.dflash.deploy.plugins.module_utils._operating.status import COLLAPSED
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.listing import listing
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.status import COLLAPSED
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.overview import host_entry
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.scrape_targets import update_targets
+from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting.overview import host_entry
+from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting.scrape_targets import update_targets
 from tests.support.balancers import running
 from tests.support.local import free_port, request
 from tests.support.playbooks import REPO

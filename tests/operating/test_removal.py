@@ -4,7 +4,7 @@ import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import kill_tree
-from ansible_collections.dflash.deploy.plugins.module_utils._operating.removal import remove
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.removal import remove
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
 from tests.support.gpus import STANDINS
 from tests.support.holds import Hold

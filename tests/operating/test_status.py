@@ -5,9 +5,9 @@ import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import sha256_of
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
-from ansible_collections.dflash.deploy.plugins.module_utils._operating.status import status_of
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.status import status_of
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.overview import host_entry, render
+from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting.overview import host_entry, render
 from tests.support.balancers import HAPROXY, haproxy_command, running
 from tests.support.holds import Hold
 from tests.support.local import free_port, request

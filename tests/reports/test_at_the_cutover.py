@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from ansible_collections.dflash.deploy.plugins.module_utils._host.gpus import read_gpus
+from ansible_collections.dflash.deploy.plugins.module_utils._gpus.nvidia import read_gpus
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import with_descendants
 from tests.support.holds import Hold
 

@@ -9,8 +9,8 @@ import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.locate import Wanted, locate
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Target
+from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Target
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.locate import Wanted, locate
 from tests.support.cli import cli
 from tests.support.models import drafter_shapes, listing, write_drafter, write_sparse, write_target
 from tests.support.plans import DRAFTER, QWEN_27B, cards, options_of, plan

@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.findings import Findings
-from ansible_collections.dflash.deploy.plugins.module_utils._host.gpus import Gpu
+from ansible_collections.dflash.deploy.plugins.module_utils._gpus.nvidia import Gpu
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime import driver
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.managed import GPU_VERSION
 

@@ -22,7 +22,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._runtime.provide imp
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.recipe import Recipe
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.sources import Sources
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.wheel_platform import WheelPlatform
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.wheelhouse import wheels_for
+from ansible_collections.dflash.deploy.plugins.plugin_utils._transfer.wheelhouse import wheels_for
 from tests.support import package_index
 from tests.support.package_index import HIDDEN_HOST, PASSWORD, VERSION, serve_index, serve_proxy, write_vllm
 from tests.support.playbooks import Controller

@@ -9,7 +9,7 @@ import pytest
 from ansible_collections.dflash.deploy.plugins.module_utils._core.findings import Findings
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.release import Launch
+from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Launch
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.existing import interpreter_named_by
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.rehearsal import rehearse
 

@@ -12,9 +12,9 @@ import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._agent.archive import install_agent
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
+from ansible_collections.dflash.deploy.plugins.module_utils._gate.verify import await_health
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import all_processes, kill_tree
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import survey
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.verify import await_health
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.survey import survey
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
 from tests.support.engines import private_network, why_no_private_network
 from tests.support.gpus import STANDINS

@@ -6,9 +6,9 @@ import sys
 from ansible_collections.dflash.deploy.plugins.module_utils._agent.archive import install_agent
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.settings import Settings
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import survey
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.verify import await_health
+from ansible_collections.dflash.deploy.plugins.module_utils._gate.verify import await_health
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.survey import survey
+from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
 
 

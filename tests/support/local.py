@@ -14,7 +14,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
 from ansible_collections.dflash.deploy.plugins.module_utils._host.ports import listens
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import all_processes, kill_tree
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
+from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
 from tests.support.gpus import STANDINS, Gpus
 from tests.support.models import write_target

@@ -10,7 +10,7 @@ import sys
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import Process, kill_tree
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
+from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from tests.support.gpus import STANDINS
 from tests.support.holds import Hold
 from tests.support.lab import SCRIPT

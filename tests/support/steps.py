@@ -8,21 +8,21 @@ from dataclasses import asdict
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.settings import SecretSettings, Settings
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
-from ansible_collections.dflash.deploy.plugins.module_utils._planning.draft import Staged
-from ansible_collections.dflash.deploy.plugins.module_utils._planning.stage import Tools, stage_release
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.deploy import deploy
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.operations import Caller
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.rollback import roll_back
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.model import Target
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.shards import read_tensors
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.identity import this_run
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.plan import listed
+from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Target
+from ansible_collections.dflash.deploy.plugins.module_utils._models.shards import read_tensors
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.deploy import deploy
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.rollback import roll_back
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.stage import Tools, stage_release
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.switching import Caller
+from ansible_collections.dflash.deploy.plugins.module_utils._planning.builder import Staged
+from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.settings import (
     read_secret_settings,
     read_settings,
 )
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.supervisor_copy import supervisor_sources
+from ansible_collections.dflash.deploy.plugins.plugin_utils._fleet.identity import this_run
+from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting.plan import listed
 from tests.support.gpus import STANDINS
 from tests.support.models import TARGET, write_drafter
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.rollout import batch_sizes
+from ansible_collections.dflash.deploy.plugins.plugin_utils._fleet.rollout import batch_sizes
 
 PLANS = {
     "s": {"__dflash_release": {"is_running": False}},

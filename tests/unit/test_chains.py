@@ -11,8 +11,8 @@ from ansible_collections.dflash.deploy.plugins.module_utils._relay.pieces import
     WrongPiece,
     piece_checksums,
 )
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.chains import Chains, Member, taking_part
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.spread import Spread
+from ansible_collections.dflash.deploy.plugins.plugin_utils._transfer.chains import Chains, Member, taking_part
+from ansible_collections.dflash.deploy.plugins.plugin_utils._transfer.spread import Spread
 
 PIECE = 256 << 10
 
@@ -44,14 +44,14 @@ def test_a_host_calls_each_peer_once_without_waiting_for_it_to_have_anything():
     hosts = ["h1", "h2", "h3"]
     spread = Spread([SimpleNamespace(host=host, files={"a": "a"}, missing=["a"]) for host in hosts], warn=Mock())
     last, session = spread._living()[-1], Mock()
-    spread._sessions, spread._doors = {"h3": session}, {host: {"key": host} for host in hosts}
+    spread._sessions, spread._servers = {"h3": session}, {host: {"key": host} for host in hosts}
     chains = Chains(spread._living(), {"a": 100})
 
-    for news in ({}, {}, {"failure": "timed out"}, {}):
-        spread._note("h3", {"has": {}, "idle": True, **news})
+    for event in ({}, {}, {"failure": "timed out"}, {}):
+        spread._note("h3", {"has": {}, "idle": True, **event})
         spread._direct(last, chains)
 
-    assert [call.args[0] for call in session.order.call_args_list] == [{"door": {"key": key}} for key in ("h2", "h1")]
+    assert [call.args[0] for call in session.order.call_args_list] == [{"server": {"key": key}} for key in ("h2", "h1")]
 
 
 def test_only_hosts_of_use_open_a_port():

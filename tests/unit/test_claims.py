@@ -7,9 +7,9 @@ import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._core.settings import Run
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.claim import claim, give_up_claim
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.lock import Busy
+from ansible_collections.dflash.deploy.plugins.module_utils._records.claim import claim, give_up_claim
+from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
+from ansible_collections.dflash.deploy.plugins.module_utils._records.lock import Busy
 
 FIRST = Run("ops@laptop", "laptop", [900, 1], living=[[900, 1]])
 BESIDE_IT = Run("ops@laptop", "laptop", [20, 2], living=[[900, 1], [20, 2]])

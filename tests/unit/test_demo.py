@@ -12,7 +12,7 @@ import pytest
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import Process, kill_tree
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
+from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from dflash_deploy._demo import assets
 from dflash_deploy._demo.main import demo_settings
 from dflash_deploy._demo.narration import Narrator
@@ -25,7 +25,7 @@ DEMO_WITH_A_SERVER = """
 import subprocess, sys, time
 from pathlib import Path
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
+from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from dflash_deploy._demo.tidying import leaving_nothing_running
 
 cache = Path(sys.argv[1])

@@ -4,9 +4,9 @@ import os
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
-from ansible_collections.dflash.deploy.plugins.module_utils._host.gpus import Gpu, GpuProcess, parse_gpus, to_uuids
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.release import Footprint
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.vram import Holding, check_taken, check_untouched
+from ansible_collections.dflash.deploy.plugins.module_utils._gate.vram import Holding, check_taken, check_untouched
+from ansible_collections.dflash.deploy.plugins.module_utils._gpus.nvidia import Gpu, GpuProcess, parse_gpus, to_uuids
+from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Footprint
 from ansible_collections.dflash.deploy.plugins.modules import gpu_facts
 from tests.support.shared import cases
 

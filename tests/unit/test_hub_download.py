@@ -5,8 +5,8 @@ import pytest
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.hub_client import HubClient
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.hub_download import HubDownload
+from ansible_collections.dflash.deploy.plugins.module_utils._store.hub_client import HubClient
+from ansible_collections.dflash.deploy.plugins.module_utils._store.hub_download import HubDownload
 from tests.support.hub import serving_hub
 
 TOKEN = "hf_of_the_host"

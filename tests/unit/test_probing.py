@@ -6,9 +6,9 @@ import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.abilities import can
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint, RequestError
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.acceptance import probe
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.state import Gate
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.strain import send_at_once, send_long_prompt
+from ansible_collections.dflash.deploy.plugins.module_utils._gate.acceptance import probe
+from ansible_collections.dflash.deploy.plugins.module_utils._gate.load_probes import send_at_once, send_long_prompt
+from ansible_collections.dflash.deploy.plugins.module_utils._records.state import Gate
 
 
 def served(monkeypatch, refuses=lambda body: False, choose=lambda body: {"text": "ok"}):
@@ -21,7 +21,7 @@ def served(monkeypatch, refuses=lambda body: False, choose=lambda body: {"text":
         return json.dumps({"choices": [choose(body)], "usage": {"completion_tokens": 40}, "metrics": metrics})
 
     monkeypatch.setattr(Endpoint, "_request", request)
-    return Endpoint("127.0.0.1", 1, "m").attuned()
+    return Endpoint("127.0.0.1", 1, "m").check_generates()
 
 
 @pytest.mark.parametrize(

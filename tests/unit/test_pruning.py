@@ -10,10 +10,10 @@ import pytest
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import short_digest
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.pruning import prune
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.marks import Marks
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.store import Store, link_files
+from ansible_collections.dflash.deploy.plugins.module_utils._cutover.pruning import prune
+from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
+from ansible_collections.dflash.deploy.plugins.module_utils._store.marks import Marks
+from ansible_collections.dflash.deploy.plugins.module_utils._store.store import Store, link_files
 from tests.support.plans import plan
 
 LENT, SHARED, UNUSED = (digit * 64 for digit in "abc")

@@ -6,7 +6,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo, sha256_of
 from ansible_collections.dflash.deploy.plugins.module_utils._core.secrets import redact, secret_values
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
+from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_a_torn_line_costs_the_history_only_that_line(tmp_path):
     history.path.write_bytes(history.path.read_bytes() + b'{"format": 1, "ti')
     history.add("deploy", "the guard", "1", {"result": "deployed", "serving": "vLLM"})
     assert [entry["report"]["result"] for entry in history.entries()] == ["began", "deployed"]
-    assert history.unattended_news().endswith("deploy by the guard: deployed; serving: vLLM.")
+    assert history.unattended_action().endswith("deploy by the guard: deployed; serving: vLLM.")
 
 
 def test_switches_and_short_keys_do_not_garble_a_message():

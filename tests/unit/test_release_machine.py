@@ -18,15 +18,16 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from ansible_collections.dflash.deploy.plugins.module_utils._agent import watch
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._cutover import cutover
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import Process
-from ansible_collections.dflash.deploy.plugins.module_utils._releases import cutover, deploy, operations, rollback
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.history import History
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.release import Footprint, Launch, Profile, Release
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.state import Baseline, Measured
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.survey import Survey
+from ansible_collections.dflash.deploy.plugins.module_utils._operations import deploy, rollback, switching
+from ansible_collections.dflash.deploy.plugins.module_utils._records.history import History
+from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
+from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Footprint, Launch, Profile, Release
+from ansible_collections.dflash.deploy.plugins.module_utils._records.state import Baseline, Measured
+from ansible_collections.dflash.deploy.plugins.module_utils._records.survey import Survey
 from ansible_collections.dflash.deploy.plugins.module_utils._services import choose
 from ansible_collections.dflash.deploy.plugins.module_utils._services.base import Service
 from tests.support.steps import caller, settings_from
@@ -172,8 +173,8 @@ class Releases(RuleBasedStateMachine):
             (cutover, "verify", world.verify),
             (deploy, "survey", lambda *_: Survey(self.instance.current() or original, [])),
             (deploy, "take_baseline", lambda *_: Baseline()),
-            (rollback, "usurper", lambda *_: None),
-            (operations, "install_agent", lambda _: None),
+            (rollback, "server_on_our_port", lambda *_: None),
+            (switching, "install_agent", lambda _: None),
             (os, "fsync", lambda _: None),
         ]:
             patch.setattr(owner, name, value)

@@ -9,7 +9,7 @@ import subprocess
 
 import pytest
 
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import overview, report, summary
+from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting import overview, report, summary
 
 HOSTILE = '"><script>document.title = "run"</script><img src=x>{{ 7 * 7 }}'
 CUTOVER = {

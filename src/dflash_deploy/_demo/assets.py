@@ -78,11 +78,11 @@ def trained_drafter(
     weights = folder / f"tiny-drafter-{short_digest([target_folder.name, recipe, sources])}.safetensors"
     with waiting_turn(folder / ".lock"):
         if not weights.is_file():
-            draft = weights.with_suffix(".partial")
-            _train(runtime_python, [str(target_folder), json.dumps(recipe), str(draft)], report)
-            draft.chmod(PUBLIC)
-            sync(draft)
-            draft.replace(weights)
+            partial = weights.with_suffix(".partial")
+            _train(runtime_python, [str(target_folder), json.dumps(recipe), str(partial)], report)
+            partial.chmod(PUBLIC)
+            sync(partial)
+            partial.replace(weights)
     return weights
 
 

@@ -12,13 +12,13 @@ from huggingface_hub.utils.tqdm import disable_progress_bars
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json, make_folder
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.acceptance import probe
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.release import Release
+from ansible_collections.dflash.deploy.plugins.module_utils._gate.acceptance import probe
+from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
+from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Release
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime import cpu_build
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.managed import ManagedRuntime
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.summary import render
+from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting.summary import render
 
 from . import assets
 from .narration import Narrator

@@ -14,8 +14,8 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import make_folder
 from ansible_collections.dflash.deploy.plugins.module_utils._core.signals import handling, undisturbed
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import Process, all_processes, kill_tree
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.instance import Instance
-from ansible_collections.dflash.deploy.plugins.module_utils._releases.release import Release
+from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
+from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Release
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
 
 # Whatever the demo starts inherits this variable, and so can be found even after the demo was killed.

@@ -14,7 +14,7 @@ import yaml
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
-from ansible_collections.dflash.deploy.plugins.module_utils._weights.hub_cache import looks_like_hub_id
+from ansible_collections.dflash.deploy.plugins.module_utils._models.hub_cache import looks_like_hub_id
 
 from .._arguments import DEFAULT_INVENTORY
 from .commands import end

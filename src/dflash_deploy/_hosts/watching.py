@@ -1,4 +1,4 @@
-"""Following a run: Ansible's events, the plugins' own news, and Ctrl-C."""
+"""Following a run: Ansible's events, the plugins' own progress, and Ctrl-C."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from typing import IO
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
 from ansible_collections.dflash.deploy.plugins.module_utils._core.signals import handling
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import all_processes
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import news
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import progress
 
 from .._runner import Playbook
 from .board import Board
@@ -69,8 +69,8 @@ class Watch:
 
     def run(self, playbook: Playbook) -> Outcome:
         with tempfile.NamedTemporaryFile(prefix="dflash-", buffering=0) as file, self._board.live, self._patiently():
-            self._news: IO[bytes] = file
-            self._outcome.status = replace(playbook, env={news.VARIABLE: file.name}).run(self._note, self._idle)
+            self._progress: IO[bytes] = file
+            self._outcome.status = replace(playbook, env={progress.VARIABLE: file.name}).run(self._note, self._idle)
         return self._outcome
 
     def _patiently(self) -> contextlib.AbstractContextManager[None]:
@@ -86,11 +86,11 @@ class Watch:
         return handling(heeded, pass_on)
 
     def _idle(self) -> bool:
-        self._read_news()
+        self._read_progress()
         return len(self._outcome.signals) > 1 or time.monotonic() > self._deadline
 
-    def _read_news(self) -> None:
-        *lines, self._unread = (self._unread + self._news.read()).split(b"\n")
+    def _read_progress(self) -> None:
+        *lines, self._unread = (self._unread + self._progress.read()).split(b"\n")
         for item in map(json.loads, lines):
             if "text" not in item:
                 self._board.show(**item)
@@ -103,7 +103,7 @@ class Watch:
     def _note(self, event: Json) -> None:
         kind, data, text = event["event"], event.get("event_data", {}), event.get("stdout", "").replace("\r\n", "\n")
         if kind != "runner_on_start":
-            self._read_news()
+            self._read_progress()
         if self._is_verbose and text.strip():
             self._board.say(text)
         elif text.strip().startswith("[WARNING]"):

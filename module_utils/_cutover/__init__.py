@@ -1,0 +1,1 @@
+"""The phases of a switch, the guard, and pruning."""

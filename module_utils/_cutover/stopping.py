@@ -1,0 +1,46 @@
+"""Stopping a server: open requests first, then its processes, then its VRAM."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+
+from .._core.errors import DeployError
+from .._core.waiting import wait_until
+from .._engines import vllm
+from .._engines.load import open_requests
+from .._gate.vram import Holding
+from .._services.base import Service
+
+_TIME_TO_EXIT = 5
+_FAILED_SERVER_GRACE = 2
+
+
+def holding_of(service: Service) -> Holding:
+    release, pids = service.release, {process.pid for process in service.processes()}
+    return Holding.note(release.footprint.gpus, pids, serving=bool(pids) and release.endpoint.healthy())
+
+
+def drain(service: Service, timeout: float) -> float:
+    """Wait for open requests while the server still serves, and return the grace that is left for SIGTERM.
+
+    SIGTERM makes an ordinary vLLM abort them. SGLang would wait, but a unit sends it to the workers as well.
+    """
+    release = service.release
+    if f"--{vllm.SHUTDOWN_TIMEOUT}" in release.launch.argv and not release.adopted:
+        return max(timeout, _TIME_TO_EXIT)
+    deadline = time.monotonic() + timeout
+    with contextlib.suppress(DeployError):
+        wait_until(lambda: not open_requests(release.endpoint, release.engine), timeout)
+    return max(deadline - time.monotonic(), _TIME_TO_EXIT)
+
+
+def stop_failed_server(service: Service) -> None:
+    """Trouble with nvidia-smi must not keep us from trying the old server."""
+    holding = None
+    with contextlib.suppress(DeployError):
+        holding = Holding.note(service.release.footprint.gpus, {each.pid for each in service.processes()}, False)
+    service.stop(_FAILED_SERVER_GRACE)
+    with contextlib.suppress(DeployError):
+        if holding:
+            holding.wait_until_released()

@@ -1,0 +1,1 @@
+"""Measuring a server, and judging the figures."""

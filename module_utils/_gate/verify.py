@@ -1,0 +1,153 @@
+"""The checks that a server must pass before it counts as current."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from .._core.errors import DeployError
+from .._core.files import Json
+from .._core.waiting import wait_until
+from .._drafter.spelling import HOLDS_GUESSES
+from .._engines import vllm
+from .._engines.logs import stage_of_start
+from .._host.processes import Process
+from .._records.state import LEAST_TOKENS, Baseline, Gate, Measured
+from .._services.base import Service
+from .acceptance import Tally, Unmeasured, probe
+from .baseline import check_abilities, check_speed
+from .load_probes import send_at_once, send_long_prompt
+from .vram import check_after_start
+
+_SECONDS_BETWEEN_LOOKS = 3
+_LOGGED_LAYERS = re.compile(r"auxiliary layers from [\w ]+: [(\[]([\d, ]+)")
+
+
+class _Stages:
+    """Reading a log takes time from the start, so it is done seldom."""
+
+    def __init__(self, service: Service) -> None:
+        self._service, self._looked_at = service, time.monotonic()
+        self._posted: set[str | None] = {None}
+
+    def post_any_new(self) -> None:
+        if time.monotonic() - self._looked_at > _SECONDS_BETWEEN_LOOKS:
+            with contextlib.suppress(DeployError, OSError):
+                if (stage := stage_of_start(self._service.log())) not in self._posted:
+                    self._posted.add(stage)
+                    self._service.instance.progress.post(str(stage))
+            self._looked_at = time.monotonic()
+
+
+def await_health(service: Service, main: Process | None, timeout: float) -> None:
+    """Wait long for a server that is loading, and not at all for one that has exited."""
+    endpoint, stages = service.release.endpoint, _Stages(service)
+
+    def healthy() -> bool:
+        stages.post_any_new()
+        if main is None or not main.alive():
+            raise DeployError("It exited before it was healthy.")
+        return endpoint.healthy()
+
+    if not wait_until(healthy, timeout):
+        raise DeployError(f"It was not healthy after {timeout:g} s. If it needs longer, raise dflash_start_timeout.")
+    if service.holds_port() is False:
+        raise DeployError(f"Another process answers on {endpoint}. Stop whatever starts that one again.")
+
+
+def verify(
+    service: Service,
+    main: Process | None,
+    gate: Gate | None,
+    baseline: Baseline | None = None,
+    idle_mib: Mapping[str, int] | None = None,
+) -> Measured:
+    """Hold a healthy server to the gate. An adopted one has no gate, and need only generate."""
+    if gate is None:
+        service.release.endpoint.check_generates()
+    measured = _pass_gate(service, gate, baseline or Baseline()) if gate else Measured()
+    if main is None or not main.alive():
+        raise DeployError("It was healthy, and then died while answering.")
+    if gate is None or idle_mib is None:
+        return measured
+    taken, warnings = check_after_start(service.release.footprint, idle_mib, {each.pid for each in service.processes()})
+    return replace(measured, vram_mib=taken, cautions=measured.cautions + warnings)
+
+
+def _pass_gate(service: Service, gate: Gate, baseline: Baseline) -> Measured:
+    release, config = service.release, _drafter_config(service)
+    _check_layer_ids(service, config)
+    # This also warms the server up, before it is timed.
+    endpoint = replace(release.endpoint, timeout=gate.timeout).check_generates()
+    per_request = f"--{vllm.PER_REQUEST_METRICS}" in release.launch.argv
+    try:
+        tallies = [probe(endpoint, prompt, gate.max_tokens, per_request) for prompt in gate.prompts]
+        total = _check_acceptance(Tally.of_all(tallies), gate, config)
+    except Unmeasured as error:
+        # Any server has an acceptance length of 1.
+        if gate.min_acceptance > 1:
+            raise
+        tallies, measured = [], Measured(cautions=[str(error)])
+    else:
+        speed = total.tokens / total.seconds
+        warnings = check_speed(speed, baseline)
+        measured = Measured(
+            total.acceptance_length, None, speed, baseline.tokens_per_second, warnings, total.by_position
+        )
+    check_abilities(endpoint, baseline)
+    send_at_once(endpoint, gate)
+    window = config.get("dflash_config", {}).get("swa_window_size") or config.get("sliding_window") or 0
+    warnings = send_long_prompt(endpoint, gate, window, bool(release.footprint.gpus), next(iter(tallies), None))
+    if not endpoint.chats:
+        warnings.append("It refuses chat requests, as a model with no chat template does. The probes went as text.")
+    if not endpoint.healthy():
+        raise DeployError("It answered every probe, but is no longer healthy.")
+    return replace(measured, cautions=measured.cautions + warnings)
+
+
+def _check_acceptance(total: Tally, gate: Gate, config: Json) -> Tally:
+    if total.tokens < LEAST_TOKENS:
+        raise Unmeasured(
+            f"that takes {LEAST_TOKENS} tokens, and the probes generated {total.tokens}. "
+            "Give dflash_probe_prompts more prompts, or ones with longer answers."
+        )
+    if total.acceptance_length < gate.min_acceptance:
+        raise DeployError(
+            f"It is healthy, but its acceptance length is {total.acceptance_length:.2f}, below dflash_min_acceptance "
+            f"({gate.min_acceptance:g}). {_suspects(config.get(HOLDS_GUESSES))}"
+        )
+    return total
+
+
+def _suspects(guessed: list[str] | None) -> str:
+    if not guessed:
+        return "No field of its config is a guess, so check that the drafter was made for this target."
+    return (
+        f"Either the drafter was made for another target, or a guessed field of its config is wrong: "
+        f"{', '.join(guessed)}. Have them measured with dflash_calibrate: true or `dflash-deploy calibrate`, "
+        "or set them in dflash_drafter_config."
+    )
+
+
+def _drafter_config(service: Service) -> Json:
+    with contextlib.suppress(OSError, ValueError):
+        return dict(json.loads(Path(service.release.drafter or "", "config.json").read_bytes()))
+    return {}
+
+
+def _check_layer_ids(service: Service, config: Json) -> None:
+    """Ids that are off by one barely move the acceptance length. vLLM logs each id plus one."""
+    ids = config.get("dflash_config", {}).get("target_layer_ids", [])
+    expected = config.get("eagle_aux_hidden_state_layer_ids") or [each + 1 for each in ids]
+    with contextlib.suppress(OSError):
+        logged = [[int(each) for each in re.findall(r"\d+", text)] for text in _LOGGED_LAYERS.findall(service.log())]
+        if expected and logged and logged[-1] != expected:
+            raise DeployError(
+                f"vLLM logs that it reads the target's layers {logged[-1]}, where the drafter's target_layer_ids, "
+                f"{ids}, should give {expected}. Use a newer vLLM."
+            )

@@ -1,0 +1,113 @@
+"""NVIDIA GPUs as nvidia-smi reports them."""
+
+from __future__ import annotations
+
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree import ElementTree
+
+from .._core.errors import DeployError
+from .._host.commands import CommandError, run
+
+_TIMEOUT = 60
+
+
+@dataclass(frozen=True)
+class GpuProcess:
+    """The id may be the outer host's when we are in a container: it is never signalled."""
+
+    pid: int
+    name: str
+    used_mib: int | None
+
+
+@dataclass(frozen=True)
+class Gpu:
+    index: int
+    uuid: str | None
+    name: str | None
+    total_mib: int | None
+    used_mib: int | None
+    processes: list[GpuProcess]
+    mig: bool = False
+    architecture: str | None = None
+    # What the driver keeps for itself. Old drivers count it as used.
+    reserved_mib: int = 0
+    driver_version: str | None = None
+    # The newest CUDA that the driver supports.
+    cuda_version: str | None = None
+
+
+def _mib(text: str | None) -> int | None:
+    figure = re.fullmatch(r"\s*(\d+) MiB\s*", text or "")
+    return int(figure[1]) if figure else None
+
+
+def parse_gpus(xml: str) -> list[Gpu]:
+    try:
+        log = ElementTree.fromstring(xml.lstrip())
+    except ElementTree.ParseError as error:
+        raise DeployError(f"`nvidia-smi -q -x` printed no valid XML ({error}): {xml[:200]}") from error
+    return [
+        Gpu(
+            index=index,
+            uuid=card.findtext("uuid"),
+            name=card.findtext("product_name"),
+            total_mib=_mib(card.findtext("fb_memory_usage/total")),
+            used_mib=_mib(card.findtext("fb_memory_usage/used")),
+            processes=[
+                GpuProcess(int(pid), entry.findtext("process_name", ""), _mib(entry.findtext("used_memory")))
+                for entry in card.findall("processes/process_info")
+                if (pid := entry.findtext("pid", "")).isdigit()
+            ],
+            mig=card.findtext("mig_mode/current_mig") == "Enabled",
+            architecture=card.findtext("product_architecture"),
+            reserved_mib=_mib(card.findtext("fb_memory_usage/reserved")) or 0,
+            driver_version=log.findtext("driver_version"),
+            cuda_version=log.findtext("cuda_version"),
+        )
+        for index, card in enumerate(log.findall("gpu"))
+    ]
+
+
+def read_gpus() -> list[Gpu]:
+    if not shutil.which("nvidia-smi"):
+        raise DeployError(
+            "nvidia-smi is not on the PATH. Install the NVIDIA driver, "
+            "or set dflash_device: cpu on a host without a GPU."
+        )
+    try:
+        return parse_gpus(run(["nvidia-smi", "-q", "-x"], timeout=_TIMEOUT))
+    except CommandError as error:
+        raise DeployError(
+            "nvidia-smi does not work, so a server that was stopped now might not start again. "
+            f"Mend the driver first; after an upgrade that takes a reboot. {error}"
+        ) from error
+
+
+def to_uuids(choices: Sequence[object], gpus: Sequence[Gpu]) -> list[str]:
+    """Resolve indexes and UUIDs, which may be shortened as CUDA allows. Indexes change between boots."""
+    uuids = []
+    for choice in (str(choice).strip() for choice in choices):
+        if choice.startswith("MIG-"):
+            uuids.append(choice)
+            continue
+        matches = [
+            gpu.uuid
+            for gpu in gpus
+            if gpu.uuid and (choice == str(gpu.index) or (choice[:4] == "GPU-" and gpu.uuid.startswith(choice)))
+        ]
+        if len(matches) != 1:
+            present = ", ".join(f"{gpu.index} ({gpu.uuid})" for gpu in gpus) or "none"
+            raise DeployError(f"GPU {choice} is not one of this host's. Set dflash_gpus from: {present}.")
+        uuids.append(matches[0])
+    return list(dict.fromkeys(uuids))
+
+
+def system_memory() -> dict[str, int]:
+    """Return the host's total_mib and available_mib, which a GPU with unified memory shares."""
+    kib = dict(re.findall(r"^(MemTotal|MemAvailable): +(\d+)", Path("/proc/meminfo").read_text(), re.MULTILINE))
+    return {"total_mib": int(kib["MemTotal"]) >> 10, "available_mib": int(kib["MemAvailable"]) >> 10}

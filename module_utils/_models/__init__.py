@@ -1,0 +1,1 @@
+"""Reading model files and their configs."""

@@ -1,1 +1,0 @@
-"""After the deploy: looking at a host, and leaving it."""

@@ -1,0 +1,1 @@
+"""What the modules call: survey, stage, deploy, rollback, status and removal."""

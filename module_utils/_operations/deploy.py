@@ -1,0 +1,92 @@
+"""Making a staged release current, unless it is already."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+
+from .._core.errors import DeployError
+from .._core.files import Json
+from .._core.secrets import redact
+from .._core.settings import Settings
+from .._cutover.cutover import resume
+from .._gate.baseline import take_baseline
+from .._gate.verify import verify
+from .._records.claim import give_up_claim
+from .._records.instance import Instance
+from .._records.release import Release
+from .._records.state import Gate
+from .._services.choose import service_for
+from .survey import survey
+from .switching import Caller, earlier_call, ensure_in_service, locked, make_current, switch, unchanged, would_switch
+
+
+def settle(instance: Instance, check_mode: bool) -> str | None:
+    """See to its end a cutover whose worker died, sooner than the guard would, and say how it ended."""
+    instance.lock.refuse_if_held()
+    if instance.state().pending is None:
+        return None
+    if check_mode:
+        return "An earlier cutover was cut short. A real run would first verify or undo it."
+    with instance.lock.held("a deploy"):
+        if instance.state().pending is None:
+            return None
+        report = resume(instance, "the next deploy")
+    return f"An earlier cutover was cut short. {report.get('msg') or 'It has passed, and is committed.'}"
+
+
+def deploy(settings: Settings, release_id: str, caller: Caller, check_mode: bool) -> Json:
+    instance = Instance.of(settings)
+    if check_mode:
+        old = survey(instance, settings).old
+        if old and old.id == release_id and _serves(instance, old):
+            return unchanged(instance)
+        return would_switch(old, f"vLLM+DFlash {release_id}")
+    with locked(instance, settings, "deploy", caller):
+        give_up_claim(instance, settings.run)
+        if report := earlier_call(instance, caller):
+            return report
+        # One that could not be undone gives way to this deploy, which may be the cure.
+        if (pending := instance.state().pending) and not pending.failure:
+            resume(instance, caller.name)
+        old = survey(instance, settings).old
+        if old and old.id == release_id and _serves(instance, old) and not instance.state().pending:
+            instance.mark_deploy(finished=True)
+            ensure_in_service(instance)
+            return _hold_to_gate(instance, old, Gate.of(settings))
+        baseline = take_baseline(old, instance.release(release_id), settings)
+        make_current(instance, old)
+        return switch(instance, settings, caller, "deploy", release_id, Gate.of(settings), baseline)
+
+
+def confirm_unchanged(instance: Instance, release: Release, settings: Settings, check_mode: bool) -> Json | None:
+    """End a deploy that has nothing to do, which spares it the cutover's round trip."""
+    state = instance.state()
+    settled = state.pending is None and instance.out_of_service.is_over()
+    if settings.stops_after != "cutover" or not settled or state.gate_of(release.id) != Gate.of(settings):
+        return None
+    if state.current != release.id or not _serves(instance, release):
+        return None
+    if not check_mode:
+        give_up_claim(instance, settings.run)
+        instance.mark_deploy(finished=True)
+    return unchanged(instance)
+
+
+def _serves(instance: Instance, release: Release) -> bool:
+    service = service_for(instance, release)
+    return bool(service.main_process()) and service.starts_at_boot_as_recorded() and release.endpoint.healthy()
+
+
+def _hold_to_gate(instance: Instance, release: Release, gate: Gate) -> Json:
+    """A release that serves already is verified again, without a restart, if the gate has changed."""
+    state = instance.state()
+    if state.gate_of(release.id) == gate:
+        return unchanged(instance)
+    service = service_for(instance, release)
+    try:
+        measured = verify(service, service.main_process(), gate)
+    except DeployError as error:
+        problem = f"{release} is left serving, but does not pass the changed gate. {error}"
+        raise DeployError(redact(problem, release.secrets())) from error
+    instance.save_state(state.having_passed(release.id, gate, measured))
+    return {"changed": False, "result": "verified", "serving": str(release), **asdict(measured)}

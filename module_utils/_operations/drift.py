@@ -1,0 +1,58 @@
+"""How a host differs from its record. Each finding is a sentence or two: what, and how to mend it."""
+
+from __future__ import annotations
+
+from .._adoption.running import server_among
+from .._adoption.titles import original_argv
+from .._balancers.standing import complaints
+from .._core.errors import DeployError
+from .._core.settings import Settings
+from .._host.ports import listens
+from .._host.processes import all_processes
+from .._host.systemd import boot_links
+from .._records.fingerprints import changed_files
+from .._records.instance import Instance
+from .._records.release import Release
+from .._services.base import Service
+
+
+def drift_of(service: Service) -> list[str]:
+    """For a release of ours. An adopted server is the operator's to change."""
+    instance, release = service.instance, service.release
+    found = [*_on_the_port(service), *service.alterations(), *changed_files(instance, release), *_rivals(instance)]
+    if Release.id_for(release.runner, release.launch) != release.id:
+        found.append(f"{instance.release_file(release.id)} has been edited. Undo that, and use dflash_vllm_args.")
+    if not instance.layout.agent.exists():
+        found.append(f"{instance.layout.agent} is missing, so the server could not start again. Deploy again.")
+    try:
+        service.check_startable()
+    except DeployError as error:
+        found.append(str(error))
+    return found
+
+
+def balancer_drift(instance: Instance, settings: Settings, port: int) -> list[str]:
+    if instance.out_of_service.exists():
+        return ["A cutover has left it out of its balancers. If the guard does not put it back, deploy again."]
+    return complaints(settings, port)
+
+
+def _on_the_port(service: Service) -> list[str]:
+    release, port = service.release, service.release.endpoint.port
+    if service.holds_port() is False:
+        holder = next((each for each in all_processes() if listens([each], port)), None)
+        if holder or release.endpoint.healthy():
+            advice = "Stop it; or deploy again, which adopts and replaces an SGLang or a vLLM."
+            return [f"{holder or 'A process'} holds port {port}, and is not {release}. {advice}"]
+    server = server_among(service.processes(), port)
+    words = original_argv(server) if server else []
+    # A wrapper may add words, and one word alone is a title that hides them all.
+    if len(words) > 1 and not set(release.launch.argv[1:]) <= set(words):
+        return [f"{server} has another command line than the recorded one. Undo what changed it, and restart it."]
+    return []
+
+
+def _rivals(instance: Instance) -> list[str]:
+    units = [unit for each in instance.state().earlier if (unit := instance.release(each).unit)]
+    enabled = dict.fromkeys(unit.name for unit in units if boot_links(unit.name, unit.user))
+    return [f"{name} is enabled again, and would fight for the GPUs at the next boot. Disable it." for name in enabled]

@@ -1,0 +1,112 @@
+"""Finding a model that is on the host already, to use it in place."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from .._core.errors import DeployError
+from .._core.files import Json
+from .._core.memo import Memo
+from .._drafter.layouts import plain_tensors
+from .._host.accounts import Account
+from .._models.hub_cache import cached_snapshots, looks_like_hub_id, repo_of
+from .._models.model import Drafter, Target
+from .._models.scan import scan
+from .._models.shards import read_tensors
+from .._records.release import Release
+
+
+@dataclass(frozen=True)
+class Wanted:
+    kind: str
+    source: str | None
+    # Set when the operator says that the path is on the host: its spellings, the likeliest first.
+    host_paths: Sequence[str] | None
+    on_controller: bool
+    sha256: str | None
+
+
+def describe(kind: str, path: Path, memo: Memo, skip_scan: bool, sha256: str | None = None) -> Json:
+    """Return what the later steps need to know of a model, wherever it lies."""
+    if kind == "target":
+        target = Target.at(path)
+        return {"path": str(target.path), "mib": target.weights_mib(), **target.facts()}
+    drafter = Drafter.at(path)
+    # Refuse the wrong kind of file before gigabytes are hashed and sent.
+    plain_tensors(read_tensors(drafter.path)["tensors"])
+    checksums = drafter.checksums(memo, sha256)
+    if not skip_scan:
+        scan_once(drafter, memo)
+    return {
+        "path": str(drafter.path),
+        "mib": sum(file.stat().st_size for file in drafter.weights) >> 20,
+        "files": {name: str(file) for name, file in drafter.files().items()},
+        "checksums": checksums,
+        **drafter.facts(),
+    }
+
+
+def scan_once(drafter: Drafter, memo: Memo) -> None:
+    for file in drafter.weights:
+        memo.recall(["scan", memo.sha256(file)], functools.partial(scan, file))
+
+
+def locate(wanted: Wanted, old: Release | None, memo: Memo, check_mode: bool) -> Json:
+    """Return the model under "model", or under "fetch" the source that the controller must send."""
+    if wanted.host_paths:
+        paths = [Path(os.path.abspath(os.path.expanduser(path))) for path in wanted.host_paths]
+        path = next(filter(os.path.lexists, paths), None)
+        if path:
+            return {"model": describe(wanted.kind, path, memo, check_mode, wanted.sha256)}
+    served = str(old.profile.options.get("model") or "") if old and wanted.kind == "target" else ""
+    source = wanted.source or served
+    if not source and old and old.container:
+        raise DeployError(f"The model of {old} is inside its container, and vLLM runs outside. Set dflash_target.")
+    if not source:
+        raise DeployError("No server runs here whose model could be the target. Set dflash_target.")
+    # By its hub id too: the first deploy has resolved that, perhaps to a revision other than the newest.
+    is_served = Path(source) == Path(served) or (source == repo_of(Path(served)) and not wanted.on_controller)
+    if is_served and os.path.isabs(served) and os.path.exists(served):
+        return {"model": describe(wanted.kind, Path(served), memo, check_mode)}
+    if looks_like_hub_id(source) and not wanted.on_controller:
+        for snapshot in _snapshots(source, old, with_options=source == served):
+            # A cache often holds a part of a model, such as its tokenizer alone.
+            with contextlib.suppress(DeployError):
+                return {"model": describe(wanted.kind, snapshot, memo, check_mode, wanted.sha256)}
+    if wanted.host_paths:
+        raise DeployError(
+            f"The {wanted.kind} {wanted.host_paths[0]} does not exist on the host. "
+            f"Correct dflash_{wanted.kind}, or unset dflash_{wanted.kind}_remote_src."
+        )
+    if not wanted.source and not looks_like_hub_id(source):
+        raise DeployError(f"The running server's model, {source}, is no longer there. Set dflash_target.")
+    return {"fetch": source}
+
+
+def target_in_place(settings: Json, old: Release | None, memo: Memo) -> Json | None:
+    """Return the target where finding it takes nothing from the controller. `locate` explains any problem later."""
+    source = settings["target"]
+    if source and not (settings["target_remote_src"] and os.path.isabs(source)):
+        return None
+    wanted = Wanted("target", source, [source] if source else None, on_controller=False, sha256=None)
+    with contextlib.suppress(DeployError, OSError):
+        return locate(wanted, old, memo, check_mode=True).get("model")
+    return None
+
+
+def hub_environment(old: Release | None) -> tuple[Mapping[str, str], str, Account]:
+    """Return the variables, home folder and user by which this host knows the hub: its server's, or else ours."""
+    # A container's profile has its paths as the host sees them.
+    env = (old.profile.env if old.container else old.launch.env) if old else dict(os.environ)
+    account = old.launch.account if old else Account.ours()
+    return env, env.get("HOME") or account.home or "/", account
+
+
+def _snapshots(repo: str, old: Release | None, with_options: bool) -> list[Path]:
+    env, home, _ = hub_environment(old)
+    return cached_snapshots(repo, env, home, old.profile.options if old and with_options else {})

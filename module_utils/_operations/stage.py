@@ -1,0 +1,148 @@
+"""Recording the new release, after every check that can be made while the old server serves."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from .._agent.archive import has_agent, install_agent
+from .._core.errors import DeployError
+from .._core.files import Json, holds, make_folder, write_atomically
+from .._core.findings import Findings
+from .._core.layout import Layout
+from .._core.secrets import redact
+from .._core.settings import SecretSettings, Settings
+from .._cutover.reserve import check_space
+from .._gpus.nvidia import system_memory
+from .._host.accounts import Account
+from .._host.ports import check_address
+from .._planning.builder import Staged
+from .._planning.fit import rooms_after_stop
+from .._planning.plan import Placement, Plan, plan_release
+from .._records.fingerprints import note_files
+from .._records.instance import Instance
+from .._records.release import Release, describe
+from .._records.survey import Survey
+from .._runtime.driver import check_driver
+from .._runtime.existing import version_of
+from .._runtime.rehearsal import rehearse
+from .._services.choose import service_for
+from .._services.supervised import supervisor_library
+from .deploy import confirm_unchanged
+from .survey import survey
+from .switching import rotation_of
+
+
+@dataclass(frozen=True)
+class Tools:
+    """What runs the server."""
+
+    service_manager: str
+    supervisor_sources: dict[str, str]
+
+    def files(self, layout: Layout) -> dict[Path, bytes]:
+        library = supervisor_library(layout)
+        return {library / name: text.encode() for name, text in self.supervisor_sources.items()}
+
+
+def stage_release(settings: Settings, secret: SecretSettings, staged: Staged, tools: Tools, check_mode: bool) -> Json:
+    """Return the plan. The release is recorded unless the plan has problems."""
+    instance = Instance.of(settings)
+    instance.lock.refuse_if_held()
+    found = survey(instance, settings)
+    placement = _placement(instance, found, tools.service_manager)
+    plan, findings = plan_release(found, staged, placement, settings, secret), Findings()
+    if not check_mode:
+        _make_home(placement)
+    if os.path.exists(staged.vllm_command):
+        # The options depend on vLLM's version, and asking for that takes the planned environment.
+        with findings.noting_problems():
+            staged = replace(staged, vllm_version=version_of(plan.release.launch, instance.layout.memo(check_mode)))
+            plan = plan_release(found, staged, placement, settings, secret)
+    release = plan.release
+    findings = Findings(findings.problems + plan.findings.problems, plan.findings.warnings)
+    _check_on_host(instance, release, found, staged, findings, check_mode)
+    with findings.noting_problems():
+        rotation_of(instance, found.old, release, settings, batch=None)
+    stale = {path: content for path, content in tools.files(instance.layout).items() if not holds(path, content)}
+    changed = not findings.problems and (bool(stale) or not has_agent(instance.layout) or not instance.has(release))
+    if changed and not check_mode:
+        for path, content in stale.items():
+            write_atomically(path, content)
+        install_agent(instance.layout)
+        instance.add(release)
+    if not findings.problems and not check_mode:
+        note_files(instance, release)
+    is_done = release == found.old and not findings.problems
+    outcome = confirm_unchanged(instance, release, settings, check_mode) if is_done else None
+    return {"changed": changed, "outcome": outcome, **_in_words(plan, found, staged, findings)}
+
+
+def _check_on_host(
+    instance: Instance, release: Release, found: Survey, staged: Staged, findings: Findings, check_mode: bool
+) -> None:
+    inherits_port = found.old is not None and found.old.endpoint.port == release.endpoint.port
+    with findings.noting_problems():
+        check_address(release.endpoint.listen, 0 if inherits_port else release.endpoint.port)
+    with findings.noting_problems():
+        check_space(instance)
+    with findings.noting_problems():
+        _check_access(release, staged)
+    if release == found.old and release.endpoint.healthy():
+        return
+    check_driver(staged.vllm_command, staged.vllm_version, found.gpus, findings, release.launch.env)
+    rehearse(release.launch, instance.layout.memo(check_mode), findings)
+    if check_mode:
+        findings.postponed.append("the drafter's values, and what the old server can do")
+
+
+def _in_words(plan: Plan, found: Survey, staged: Staged, findings: Findings) -> Json:
+    release = plan.release
+    secrets = [*release.secrets(), *(found.old.secrets() if found.old else [])]
+    return {
+        "id": release.id,
+        "running": f"{found.old} on {found.old.endpoint}" if found.old else describe(None),
+        "is_running": release == found.old,
+        "vllm_version": staged.vllm_version,
+        "command": shlex.join(redact(word, secrets) for word in release.launch.argv),
+        "user": release.launch.account.name,
+        "address": str(release.endpoint),
+        "vram": plan.vram,
+        "problems": [redact(text, secrets) for text in findings.problems],
+        "cautions": [redact(text, secrets) for text in findings.warnings],
+        "postponed": findings.postponed,
+    }
+
+
+def _placement(instance: Instance, found: Survey, service_manager: str) -> Placement:
+    old = found.old
+    account = old.launch.account if old else Account.ours()
+    # vLLM keeps its compile caches under HOME, and a service's user often has none.
+    homes = (old.profile.env.get("HOME") if old else None, account.home)
+    usable = (home for home in homes if home and os.path.isdir(home) and account.may(os.W_OK, home))
+    home = next(usable, str(instance.folder / f"home-{account.uid}"))
+    pids = {process.pid for process in service_for(instance, old).processes()} if old else set()
+    rooms = rooms_after_stop(found.gpus, pids, old.footprint.gpus if old else [])
+    return Placement(service_manager, account, home, rooms, system_memory()["total_mib"])
+
+
+def _make_home(placement: Placement) -> None:
+    home = Path(placement.home)
+    if not home.exists():
+        make_folder(home.parent)
+        home.mkdir(mode=0o700)
+        os.chown(home, placement.account.uid, placement.account.gid)
+
+
+def _check_access(release: Release, staged: Staged) -> None:
+    account = release.launch.account
+    folders = [Path(folder) for folder in (staged.target, staged.drafter) if os.path.isdir(folder)]
+    needed = [path for folder in folders for name in ("config.json", "*.safetensors") for path in folder.glob(name)]
+    for path in sorted(needed):
+        if not account.may(os.R_OK, path):
+            raise DeployError(
+                f"vLLM will run as {account.name}, like the old server, and that user cannot read "
+                f"{path.resolve()}. Open the file and the folders above it to that user."
+            )

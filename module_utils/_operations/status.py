@@ -1,0 +1,177 @@
+"""How an instance is doing. Nothing on the host is changed, and no lock is taken."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import asdict, dataclass, field
+
+from .._adoption.running import running_servers
+from .._core.errors import DeployError
+from .._core.files import Json
+from .._core.secrets import redact
+from .._core.settings import Settings
+from .._engines import vllm
+from .._engines.client import Endpoint, RequestError
+from .._engines.recognise import ENGINE_NAMES
+from .._gate.verify import verify
+from .._gpus.nvidia import read_gpus
+from .._host.processes import Process, boot_id
+from .._records.instance import Instance
+from .._records.state import Gate, Pending
+from .._services.base import Service
+from .._services.choose import service_for
+from .drift import balancer_drift, drift_of
+
+# Real traffic is sampled and thinks, so it may score well below the probes. The alert rules draw the same line.
+COLLAPSED = 1.5
+_LEAST_DRAFTS = 200
+
+
+@dataclass
+class Status:
+    release: str | None = None
+    server: str | None = None
+    engine: str | None = None
+    adopted: bool = False
+    address: str | None = None
+    healthy: bool | None = None
+    # Over all requests since the server started.
+    acceptance_length: float | None = None
+    vram_mib: int | None = None
+    # "armed" while the worker lives, and "acting" once the cutover is the guard's.
+    guard: str | None = None
+    # What the probes measured, if they were sent and passed.
+    probes: Json | None = None
+    drift: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def status_of(settings: Settings, probe: bool) -> Json:
+    instance, status = Instance.of(settings), Status()
+    state, current = instance.state(), instance.current()
+    secrets = instance.secrets()
+    if state.pending:
+        _tell_of_pending(status, state.pending)
+    if current:
+        _look_at(status, service_for(instance, current), settings, probe)
+    elif not state.pending:
+        secrets += _look_around(status, instance, settings, probe)
+    if unattended := instance.history.unattended_action():
+        status.notes.append(unattended)
+    for texts in (status.drift, status.faults, status.notes):
+        texts[:] = [redact(text, secrets) for text in texts]
+    return {**asdict(status), "problem": " ".join([*status.faults, *status.drift]) or None}
+
+
+def _tell_of_pending(status: Status, pending: Pending) -> None:
+    what = f"A {pending.order.action} by {pending.order.by}"
+    if pending.boot == boot_id() and Process.known_as(pending.worker):
+        status.guard = "armed"
+        status.faults.append(f"{what} is under way. Look again when it has ended.")
+    else:
+        status.guard = "acting"
+        fate = f"failed, and is not yet undone: {pending.failure}" if pending.failure else "was cut short."
+        status.faults.append(f"{what} {fate} If the guard does not settle it, run `dflash-deploy rollback`.")
+
+
+def _look_at(status: Status, service: Service, settings: Settings, probe: bool) -> None:
+    instance, release, endpoint = service.instance, service.release, service.release.endpoint
+    status.release, status.server, status.adopted = release.id, str(release), release.adopted
+    status.engine, status.address, status.healthy = ENGINE_NAMES[release.engine], str(endpoint), endpoint.healthy()
+    # In a cutover everything differs from the record, and probes would disturb the gate's.
+    if status.guard:
+        return
+    main, gate = service.main_process(), instance.state().gate_of(release.id)
+    if not status.healthy:
+        how = "runs, but is not healthy" if main else "is not running, and nothing answers"
+        status.faults.append(f"{release} {how} on {endpoint}. `dflash-deploy logs` shows the cause.")
+    if release.adopted:
+        changed = " It has been started in another way since it was recorded." if status.healthy and not main else ""
+        status.notes.append(f"It is on its original server, {release}.{changed}")
+    else:
+        status.drift += drift_of(service)
+    status.drift += balancer_drift(instance, settings, endpoint.port)
+    _read_vram(status, service)
+    if status.healthy and release.adopted and probe:
+        _generate(status, endpoint)
+    elif status.healthy and main and gate:
+        _read_counters(status, endpoint, gate)
+        if probe:
+            _send_probes(status, service, main, gate)
+
+
+def _look_around(status: Status, instance: Instance, settings: Settings, probe: bool) -> list[str]:
+    """With no record, show the server that a deploy would replace. Return its key, to be masked."""
+    taken = {release.endpoint.port for each in instance.neighbours() if (release := each.current())}
+    servers = [each for each in running_servers() if each.port and each.port not in taken]
+    if settings.replace == "auto":
+        servers = [each for each in servers if each.port == settings.port] or servers
+    else:
+        servers = [each for each in servers if str(each.port) == settings.replace]
+    running = f" Running: {', '.join(map(str, servers))}." if servers else ""
+    status.notes.append(f"No release is deployed here.{running}")
+    if len(servers) != 1:
+        return []
+    endpoint = vllm.endpoint_of(servers[0].translation.options)
+    status.server, status.engine = str(servers[0]), ENGINE_NAMES[servers[0].command.engine]
+    status.address, status.healthy = str(endpoint), endpoint.healthy()
+    if not status.healthy:
+        status.faults.append(f"{status.server} is not healthy on {endpoint}. See its own log.")
+    elif probe:
+        _generate(status, endpoint)
+    return [endpoint.api_key or ""]
+
+
+def _read_vram(status: Status, service: Service) -> None:
+    uuids = [uuid for uuid in service.release.footprint.gpus if not uuid.startswith("MIG-")]
+    try:
+        gpus = [gpu for gpu in read_gpus() if gpu.uuid in uuids] if uuids else []
+    except DeployError as error:
+        status.faults.append(str(error))
+        return
+    for uuid in sorted(set(uuids) - {str(gpu.uuid) for gpu in gpus}):
+        status.drift.append(f"nvidia-smi no longer lists {uuid}. Look for a GPU fault in dmesg, or set dflash_gpus.")
+    pids = {process.pid for process in service.processes()} if gpus else set()
+    own = [user.used_mib for gpu in gpus for user in gpu.processes if user.pid in pids and user.used_mib]
+    # In a container no memory can be traced to its owner.
+    figures = own or [gpu.used_mib for gpu in gpus if gpu.used_mib is not None]
+    status.vram_mib = sum(figures) if figures else None
+
+
+def _read_counters(status: Status, endpoint: Endpoint, gate: Gate) -> None:
+    metrics: dict[str, float] = {}
+    with contextlib.suppress(RequestError):
+        metrics = endpoint.metrics()
+    if not (drafts := metrics.get(vllm.DRAFTS_COUNTER)):
+        why = "has made no drafts since it started" if drafts == 0 else "reports no speculation counters"
+        status.notes.append(f"It {why}. `dflash-deploy verify` measures its acceptance length.")
+        return
+    length = status.acceptance_length = 1 + metrics.get(vllm.ACCEPTED_COUNTER, 0) / drafts
+    if drafts >= _LEAST_DRAFTS and length < min(COLLAPSED, gate.min_acceptance):
+        status.faults.append(
+            f"Its acceptance length has collapsed to {length:.2f}. If `dflash-deploy verify` finds that the probes "
+            "still pass, the drafter does not suit this traffic: deploy another, or roll back."
+        )
+
+
+def _generate(status: Status, endpoint: Endpoint) -> None:
+    try:
+        endpoint.check_generates()
+    except DeployError as error:
+        status.faults.append(f"It is healthy, but does not generate. {error}")
+    else:
+        status.probes = {}
+
+
+def _send_probes(status: Status, service: Service, main: Process, gate: Gate) -> None:
+    try:
+        measured = verify(service, main, gate)
+    except DeployError as error:
+        status.faults.append(f"It no longer passes its gate. {error}")
+    else:
+        status.probes = {
+            "acceptance_length": measured.acceptance_length,
+            "tokens_per_second": measured.tokens_per_second,
+        }
+        status.notes += measured.cautions

@@ -1,0 +1,97 @@
+"""Deciding which server a deploy replaces. Nothing is changed, and no secret leaves the host."""
+
+from __future__ import annotations
+
+from .._adoption.adopt import adopt
+from .._adoption.caveats import caveats
+from .._adoption.running import RunningServer, running_servers, unreadable_servers
+from .._core.errors import DeployError
+from .._core.settings import Settings
+from .._gpus.nvidia import Gpu, read_gpus, to_uuids
+from .._host.ports import listens
+from .._records.instance import Instance
+from .._records.release import Release
+from .._records.survey import Survey
+from .._services.choose import service_for
+
+
+def survey(instance: Instance, settings: Settings) -> Survey:
+    gpus = read_gpus() if settings.device == "cuda" else []
+    recorded = instance.current()
+    taken = {release.endpoint.port for each in instance.neighbours() if (release := each.current())}
+    servers = [server for server in running_servers() if server.port not in taken]
+    if recorded and not recorded.adopted:
+        server = _other_server_on_port(instance, recorded, servers)
+        if server and settings.replace not in ("auto", str(server.port)):
+            raise DeployError(
+                f"{server} has taken the port of {recorded}, and dflash_replace is {settings.replace}. "
+                f"Set dflash_replace to {server.port} to replace it, or stop it yourself."
+            )
+    else:
+        server = _choose(servers, settings, recorded)
+    if server is None:
+        return Survey(None if recorded and recorded.adopted and settings.replace == "nothing" else recorded, gpus)
+    old = adopt(server, gpus)
+    if settings.replace == "auto" and _is_bystander(old, settings, gpus):
+        return Survey(recorded, gpus)
+    service_for(instance, old).check_startable()
+    return Survey(old, gpus, server.translation.dropped, caveats(server, old))
+
+
+def server_on_our_port(instance: Instance, recorded: Release) -> Release | None:
+    """Adopt the server, if any, that listens on the recorded release's port and is not that release."""
+    server = _other_server_on_port(instance, recorded, running_servers())
+    if server is None:
+        return None
+    found = adopt(server, read_gpus() if recorded.footprint.gpus else [])
+    service_for(instance, found).check_startable()
+    return found
+
+
+def _other_server_on_port(instance: Instance, recorded: Release, servers: list[RunningServer]) -> RunningServer | None:
+    """Return a server that someone has put on our release's port since, as people do in an incident."""
+    ours, port = service_for(instance, recorded).processes(), recorded.endpoint.port
+    others = [server for server in servers if server.process not in ours and server.port == port]
+    return next((server for server in others if server.container or listens([server.process], port)), None)
+
+
+def _choose(servers: list[RunningServer], settings: Settings, recorded: Release | None) -> RunningServer | None:
+    if settings.replace == "nothing":
+        return None
+    named = None if settings.replace == "auto" else int(settings.replace)
+    recorded_port = recorded.endpoint.port if recorded else None
+    for port in [named] if named else filter(None, (settings.port, recorded_port)):
+        matches = [server for server in servers if server.port == port]
+        reachable = [server for server in matches if not server.container] or matches
+        if len(reachable) == 1:
+            return reachable[0]
+    _refuse_unreadable()
+    running = ", ".join(map(str, servers)) or "none"
+    if problems := [server.problem for server in servers if server.problem]:
+        running += f". {problems[0].removesuffix('.')}"
+    if named and (named != recorded_port or any(server.port == named for server in servers)):
+        raise DeployError(f"dflash_replace is {named}, but no single server has that port. Running: {running}.")
+    if not named and recorded and servers:
+        raise DeployError(
+            f"{recorded} is recorded on port {recorded_port}, where no single server runs now. Running: {running}. "
+            f"Set dflash_replace to {recorded_port} to carry on from the record, or to the port of the one to replace."
+        )
+    if not named and len(servers) > 1:
+        raise DeployError(f"Several servers run here: {running}. Set dflash_replace to the port of one of them.")
+    return servers[0] if servers and not named else None
+
+
+def _refuse_unreadable() -> None:
+    """The one that is wanted may be one whose port we cannot tell."""
+    for process in unreadable_servers():
+        raise DeployError(
+            f"{process} has rewritten its title, and how it was started cannot be read from its memory. Set "
+            "ansible_become: true; or, if it is not the one to replace, set dflash_replace to a port or to nothing."
+        )
+
+
+def _is_bystander(old: Release, settings: Settings, gpus: list[Gpu]) -> bool:
+    """A server that is in the way neither on the port nor on the GPUs is not ours to stop."""
+    wanted = set(to_uuids(settings.gpus, gpus)) if gpus else set()
+    other_port = settings.port not in (None, old.endpoint.port)
+    return other_port and bool(wanted) and wanted.isdisjoint(old.profile.gpus)

@@ -1,0 +1,141 @@
+"""What a deploy and a rollback share: the lock, a caller that comes back, and their reports."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from .._agent.archive import install_agent
+from .._balancers.rotation import Rotation
+from .._core.errors import DeployError
+from .._core.files import Json
+from .._core.settings import Settings
+from .._cutover.cutover import cut_over, resume, return_to_service
+from .._cutover.warming import warm
+from .._records.history import in_words
+from .._records.instance import Instance
+from .._records.release import Release, describe
+from .._records.state import Baseline, Gate, Order
+from .._services.choose import service_for
+
+# Beyond the two starts that a cutover may wait for: draining, VRAM and the probes.
+_OTHER_STEPS = 1800
+
+
+@dataclass(frozen=True)
+class Caller:
+    name: str
+    attempt: str
+    # It has made this same call before, and lost contact.
+    returning: bool = False
+    # The hosts that it switches at the same time: the `names` of each, and whether those count `on_any_port`.
+    batch: list[Json] = field(default_factory=list)
+
+
+@contextlib.contextmanager
+def locked(instance: Instance, settings: Settings, action: str, caller: Caller) -> Iterator[None]:
+    with _lock_for(instance, settings, action, caller):
+        # On a full disk the server matters more than the record.
+        with contextlib.suppress(OSError):
+            instance.out_of_service.amend(settings)
+        yield
+
+
+def _lock_for(
+    instance: Instance, settings: Settings, action: str, caller: Caller
+) -> contextlib.AbstractContextManager[None]:
+    """Refuse a busy host, unless it is busy with this very call, or with a deploy that a rollback can cancel."""
+    purpose, pending = f"a {action} by {caller.name}", instance.state().pending
+    cancels = action == "rollback" and pending is not None and pending.order.action == "deploy"
+    if not cancels and not caller.returning:
+        return instance.lock.held(purpose)
+
+    def cancel() -> None:
+        now, holder = instance.state().pending, instance.lock.holder()
+        if holder and now and pending and now.order == pending.order and not now.failure:
+            holder.signal(signal.SIGTERM)
+
+    timeout = 2 * (pending.order if pending else settings).start_timeout + _OTHER_STEPS
+    return instance.lock.held(purpose, timeout, cancel if cancels else None)
+
+
+def earlier_call(instance: Instance, caller: Caller) -> Json | None:
+    """Tell a caller that lost contact what became of its call, so that nothing is done twice."""
+    state = instance.state()
+    if state.pending and state.pending.order.attempt == caller.attempt:
+        return {"changed": True, **resume(instance, caller.name)}
+    if caller.returning and (ending := instance.history.ending_of(caller.attempt)):
+        return {"changed": True, **ending["report"], "note": f"While contact was lost: {in_words(ending)}"}
+    if state.committed_attempt == caller.attempt:
+        return {"changed": True, "result": "switched", "serving": describe(instance.current())}
+    return None
+
+
+def make_current(instance: Instance, found: Release | None) -> None:
+    """Bring the record in line with what the survey found running."""
+    state, recorded = instance.state(), instance.current()
+    if found:
+        instance.add(found)
+    if found and recorded and not recorded.adopted and recorded.id != found.id:
+        service_for(instance, recorded).stop()
+        instance.save_state(state.advanced_to(found.id))
+    else:
+        instance.save_state(replace(state, current=found.id if found else None))
+
+
+def rotation_of(
+    instance: Instance, old: Release | None, new: Release | None, settings: Settings, batch: list[Json] | None
+) -> Rotation:
+    port, new_port = (release.endpoint.port if release else None for release in (old, new))
+    out = instance.out_of_service.recorded()
+    return Rotation.find(settings, port, new_port, batch, out.under(settings) if out else None)
+
+
+def ensure_in_service(instance: Instance) -> None:
+    """A host that has nothing to switch is done only once it has made good its return from the last cutover."""
+    return_to_service(instance)
+    if current := instance.current():
+        try:
+            instance.out_of_service.confirm_return()
+        except DeployError as error:
+            raise DeployError(f"{current} answers, but is not back in service. {error}") from error
+
+
+def switch(
+    instance: Instance,
+    settings: Settings,
+    caller: Caller,
+    action: str,
+    target: str | None,
+    gate: Gate | None,
+    baseline: Baseline,
+) -> Json:
+    install_agent(instance.layout)
+    new = instance.release(target) if target else None
+    if new:
+        warm(new)
+    rotation = rotation_of(instance, instance.current(), new, settings, caller.batch)
+    limits = (settings.start_timeout, settings.confirm_timeout, settings.drain_timeout, settings.keep_releases)
+    report = cut_over(instance, Order(caller.attempt, caller.name, action, target, gate, baseline, *limits), rotation)
+    if instance.state().committed_attempt == caller.attempt:
+        instance.mark_deploy(finished=True)
+    return {"changed": True, **report}
+
+
+def would_switch(old: Release | None, new: str) -> Json:
+    return {"changed": True, "result": "would switch", "replaced": describe(old), "serving": new}
+
+
+def unchanged(instance: Instance, reason: str | None = None) -> Json:
+    state, current = instance.state(), instance.current()
+    report: Json = {"changed": False, "result": "unchanged"}
+    if current:
+        report["serving"] = str(current) if current.endpoint.healthy() else f"nothing: {current} does not answer"
+    if reason:
+        return {**report, "note": " ".join(filter(None, (reason, instance.history.unattended_action())))}
+    ending = instance.history.ending_of(state.committed_attempt)
+    when = f": {ending['time']}, by {ending['by']}" if ending else ""
+    measured = state.passed.get(state.current or "", {}).get("measured", {})
+    return {**report, **measured, "note": f"The figures were measured when it was verified{when}."}

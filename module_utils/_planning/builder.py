@@ -1,0 +1,82 @@
+"""A launch while it is being worked out."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+from .._core.files import Json
+from .._core.findings import Findings
+from .._engines import vllm
+from .shape import Shape
+
+
+@dataclass(frozen=True)
+class Staged:
+    """What the earlier steps have put on the host. In a plan, a step that found a problem leaves its part empty."""
+
+    target: str
+    target_name: str
+    drafter: str
+    speculative_tokens: int
+    vllm_command: str
+    vllm_version: str | None
+    target_mib: int = 0
+    drafter_mib: int = 0
+    target_config: Json = field(default_factory=dict)
+    drafter_config: Json = field(default_factory=dict)
+
+
+@dataclass
+class LaunchBuilder:
+    staged: Staged
+    options: Json
+    env: Json
+    # The options in dflash_vllm_args. They are checked, but never changed.
+    fixed: frozenset[str]
+    findings: Findings
+
+    @property
+    def target(self) -> Shape:
+        return Shape.of(self.staged.target_config)
+
+    @property
+    def drafter(self) -> Shape:
+        return Shape.of(self.staged.drafter_config)
+
+    @property
+    def dtype(self) -> str | None:
+        """The dtype that both models will run in on a GPU."""
+        asked = str(self.options.get("dtype") or "auto").lower()
+        if asked == "auto":
+            return "bfloat16" if self.target.dtype == "float32" else self.target.dtype
+        return {"half": "float16", "float": "float32"}.get(asked, asked)
+
+    @property
+    def draft_tokens(self) -> int:
+        return vllm.whole_number(self.options["speculative-config"], "num_speculative_tokens", 0)
+
+    @property
+    def context(self) -> int:
+        """The longest request, or 0 where vLLM is told to take whatever fits."""
+        asked = self.options.get("max-model-len")
+        return self.target.context if asked is None else self.amount("max-model-len")
+
+    def amount(self, name: str) -> int:
+        """Read a figure as vLLM does, where k is 1000 and K is 1024. Anything else counts as 0."""
+        figure = re.fullmatch(r"(\d+(?:\.\d+)?)([kKmMgG]?)", str(self.options.get(name)))
+        if figure is None:
+            return 0
+        power = " kmg".index(figure[2].lower() or " ")
+        return int(float(figure[1]) * (1024 if figure[2].isupper() else 1000) ** power)
+
+    def parallel(self, kind: str) -> int:
+        return vllm.whole_number(self.options, f"{kind}-parallel-size")
+
+    def derive(self, name: str, value: object) -> None:
+        if name not in self.fixed:
+            self.options[name] = value
+
+    def is_older_than(self, release: tuple[int, int]) -> bool:
+        ours = vllm.release_of(self.staged.vllm_version)
+        return ours is not None and ours < release

@@ -1,0 +1,1 @@
+"""What a host records: releases, state, history, locks and progress."""

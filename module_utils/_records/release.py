@@ -1,0 +1,151 @@
+"""A release: the immutable record of how to run one server."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+
+from .._core.files import Json, short_digest
+from .._core.secrets import secret_values
+from .._core.serial import from_json
+from .._engines.client import Endpoint
+from .._engines.recognise import ENGINE_NAMES
+from .._host.accounts import Account
+from .._host.container_engine import ContainerEngine
+from .._host.supervisor import Control
+
+
+@dataclass(frozen=True)
+class Launch:
+    """Everything that the kernel is told when the server starts."""
+
+    program: str
+    argv: list[str]
+    env: dict[str, str]
+    cwd: str
+    account: Account
+    umask: int = 0o022
+    limits: dict[str, list[int]] = field(default_factory=dict)
+    stdout: str | None = None
+    stderr: str | None = None
+
+    def secrets(self) -> list[str]:
+        flags = dict(zip(self.argv, self.argv[1:]))
+        flags.update(word.partition("=")[::2] for word in self.argv if "=" in word)
+        return secret_values({**self.env, **{name: value for name, value in flags.items() if name.startswith("--")}})
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What the next release inherits from this one, unless a setting says otherwise."""
+
+    options: Json
+    env: dict[str, str]
+    gpus: list[str]
+    # The options that dflash_vllm_args laid over these. They are not inherited.
+    overridden: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Unit:
+    """The operator's own systemd unit, and the links (path to target) that start it at boot."""
+
+    name: str
+    boot_links: dict[str, str]
+    # Whose own systemd has the unit, if it is not the system's.
+    user: Account | None = None
+
+
+@dataclass(frozen=True)
+class Terminal:
+    """The tmux or screen session that a server runs in."""
+
+    kind: str
+    program: str
+    # tmux's socket, or screen's SCREENDIR if it has one.
+    place: str | None
+    session: str
+    owner: Account
+
+
+@dataclass(frozen=True)
+class Hold:
+    """A file for supervisord's include folder that keeps a program from starting with it."""
+
+    path: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Program:
+    """A program of the operator's own supervisord."""
+
+    name: str
+    control: Control
+    owner: Account
+    hold: Hold | None
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    engine: ContainerEngine
+    restart_policy: str
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The GPUs that a server works on, and the least memory that its weights can take there."""
+
+    gpus: list[str]
+    least_mib: int = 0
+
+
+@dataclass(frozen=True)
+class Release:
+    id: str
+    engine: str
+    # "systemd" or "supervisord" for a server of ours. _services/choose.py lists the adopted kinds.
+    runner: str
+    launch: Launch
+    endpoint: Endpoint
+    profile: Profile
+    footprint: Footprint
+    unit: Unit | None = None
+    drafter: str | None = None
+    # The script that starts the server again whenever it exits.
+    loop: Launch | None = None
+    # The marks of all such scripts, including those that cannot be run again.
+    respawners: list[str] = field(default_factory=list)
+    terminal: Terminal | None = None
+    program: Program | None = None
+    container: Container | None = None
+
+    @staticmethod
+    def id_for(runner: str, launch: Launch) -> str:
+        return short_digest([runner, asdict(launch)])
+
+    @classmethod
+    def from_record(cls, record: Json) -> Release:
+        return from_json(cls, record)
+
+    def __str__(self) -> str:
+        if not self.adopted:
+            return f"vLLM+DFlash {self.id}"
+        if self.unit:
+            how = self.unit.name
+        elif self.program:
+            how = f"supervisord program {self.program.name}"
+        else:
+            how = f"container {self.container.name}" if self.container else "by hand"
+        return f"{ENGINE_NAMES[self.engine]} ({how})"
+
+    @property
+    def adopted(self) -> bool:
+        return self.runner not in ("systemd", "supervisord")
+
+    def secrets(self) -> list[str]:
+        return [*self.launch.secrets(), *secret_values({"api-key": self.endpoint.api_key})]
+
+
+def describe(release: Release | None) -> str:
+    return str(release) if release else "no server"

@@ -1,0 +1,127 @@
+"""Which release is current, which came before it, and what is under way. No I/O here."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from .._core.files import Json
+from .._core.serial import from_json, stored_as, to_json
+from .._core.settings import Settings
+from .._engines.client import LONGEST_TIMEOUT
+
+# The probes must generate this many, or their acceptance length means little.
+LEAST_TOKENS = 200
+_SHORTEST_TIMEOUT = 10
+
+
+@dataclass(frozen=True)
+class Gate:
+    prompts: list[str]
+    max_tokens: int
+    min_acceptance: float
+    # Seconds that one answer may take. A frozen engine is healthy, and only this shows it up.
+    timeout: int = field(compare=False, metadata=stored_as("patience"))
+
+    @classmethod
+    def of(cls, settings: Settings) -> Gate:
+        timeout = min(max(settings.start_timeout, _SHORTEST_TIMEOUT), LONGEST_TIMEOUT)
+        return cls(settings.probe_prompts, settings.probe_max_tokens, settings.min_acceptance, timeout)
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """What the old server could do just before it was stopped."""
+
+    model_names: list[str] = field(default_factory=list)
+    abilities: list[str] = field(default_factory=list)
+    tokens_per_second: float | None = None
+    min_speedup: float | None = None
+
+
+@dataclass(frozen=True)
+class Measured:
+    acceptance_length: float | None = None
+    vram_mib: int | None = None
+    tokens_per_second: float | None = None
+    tokens_per_second_before: float | None = None
+    cautions: list[str] = field(default_factory=list)
+    # The share of drafts that had their first token accepted, their second, and so on.
+    acceptance_by_position: list[float] = field(default_factory=list)
+    vram_mib_before: int | None = None
+
+
+@dataclass(frozen=True)
+class Order:
+    """A cutover as it was asked for. It holds all that the guard needs in order to finish it."""
+
+    attempt: str
+    by: str
+    action: str
+    target: str | None
+    gate: Gate | None
+    baseline: Baseline
+    start_timeout: int
+    confirm_timeout: int
+    drain_timeout: int
+    keep_releases: int
+
+
+@dataclass(frozen=True)
+class Pending:
+    """A cutover that has been neither committed nor undone. Processes are given as [pid, start time]."""
+
+    order: Order
+    # Times are in seconds since the epoch.
+    began_at: float
+    boot: str
+    worker: list[int]
+    # Where the worker found nvidia-smi.
+    path: str
+    old_processes: list[list[int]]
+    stopped_at: float | None = None
+    idle_mib: dict[str, int] = field(default_factory=dict)
+    new_server: list[int] | None = None
+    # Once set, this cutover can only be undone.
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
+class State:
+    current: str | None = None
+    # The way back, oldest first. Rollback only ever shortens it, so it cannot flip forward.
+    earlier: list[str] = field(default_factory=list)
+    pending: Pending | None = None
+    committed_attempt: str | None = None
+    # For each release of ours: the gate that it passed, and what was measured then.
+    passed: dict[str, Json] = field(default_factory=dict)
+
+    @classmethod
+    def from_record(cls, record: Json) -> State:
+        lists_ids = isinstance(record["earlier"], list) and isinstance(record["passed"], dict)
+        if not lists_ids or not all(isinstance(each, str) for each in (*record["earlier"], record["current"] or "")):
+            raise ValueError("its releases are not ids")
+        return from_json(cls, {**record, "pending": record["pending"]})
+
+    def gate_of(self, release_id: str | None) -> Gate | None:
+        return from_json(Gate, self.passed[release_id]["gate"]) if release_id in self.passed and release_id else None
+
+    def having_passed(self, release_id: str, gate: Gate, measured: Measured) -> State:
+        return replace(self, passed={**self.passed, release_id: {"gate": to_json(gate), "measured": to_json(measured)}})
+
+    def advanced_to(self, release_id: str) -> State:
+        earlier = [entry for entry in (*self.earlier, self.current) if entry and entry != release_id]
+        return replace(self, current=release_id, earlier=earlier)
+
+    def committed(self, order: Order, measured: Measured) -> State:
+        if order.action == "deploy" and order.target:
+            state = self.advanced_to(order.target)
+        else:
+            earlier = self.earlier[: self.earlier.index(order.target)] if order.target else []
+            state = replace(self, current=order.target, earlier=earlier)
+        if order.target and order.gate:
+            state = state.having_passed(order.target, order.gate, measured)
+        return replace(state, pending=None, committed_attempt=order.attempt)
+
+    def without(self, release_ids: set[str]) -> State:
+        earlier = [entry for entry in self.earlier if entry not in release_ids]
+        return replace(self, earlier=earlier, passed={k: v for k, v in self.passed.items() if k not in release_ids})

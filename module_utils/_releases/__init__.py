@@ -1,1 +1,0 @@
-"""Releases, and the one operation that makes another of them current."""

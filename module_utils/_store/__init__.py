@@ -1,0 +1,1 @@
+"""The weights that a host keeps under dflash_root."""

@@ -1,1 +1,0 @@
-"""Model files: finding them, reading their headers and storing them by content."""

@@ -1,0 +1,1 @@
+"""Rolling out over many hosts."""

@@ -1,0 +1,1 @@
+"""What a run shows: the plan, tables and the report."""

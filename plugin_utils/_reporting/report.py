@@ -1,0 +1,77 @@
+"""A run's report, as JSON and as one page that needs nothing else."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+import uuid
+from collections.abc import Mapping
+from pathlib import Path
+
+import jinja2
+
+from ...module_utils._core.files import Json, write_atomically
+from ...module_utils._records.progress import STOPPING
+from .._controller import journal, paths
+
+FORMAT = 1
+_TEMPLATE = paths.ROLES / "summary/templates/report.html.j2"
+# A shorter step is left out of the timeline.
+_BRIEF = 0.05
+
+
+def gather(settings: Json, rows: Mapping[str, Json], hostvars: Mapping[str, Json]) -> Json:
+    steps = {host: journal.steps_of(host) for host in rows}
+    now = time.time()
+    began = min((step["began"] for each in steps.values() for step in each), default=now)
+    hosts = {
+        host: {**row, **timeline(steps[host], began), "config": hostvars[host].get("__dflash_config", {}).get("fields")}
+        for host, row in rows.items()
+    }
+    return {
+        "format": FORMAT,
+        "operation": settings["operation"],
+        "by": settings["run"]["name"],
+        "began": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(began)),
+        "seconds": round(now - began, 2),
+        "hosts": hosts,
+    }
+
+
+def timeline(entries: list[Json], origin: float) -> Json:
+    """Count in seconds from the run's start. A cutover is told by its own phases."""
+    steps, outages = [], []
+
+    def span(began: float, ended: float) -> Json:
+        return {"began": round(began - origin, 2), "seconds": round(ended - began, 2)}
+
+    for entry in entries:
+        phases = [
+            (max(entry["ended"] - each["ago"], entry["began"]), each["step"]) for each in entry.get("phases") or ()
+        ]
+        starts = [(entry["began"], "Preparing the cutover" if phases else entry["step"]), *phases]
+        ends = [*(began for began, _ in phases), entry["ended"]]
+        for (began, name), ended in zip(starts, ends, strict=True):
+            failed = bool(entry.get("failed")) and ended == entry["ended"]
+            if failed or ended - began >= _BRIEF:
+                steps.append({"step": name, **span(began, ended), "failed": failed})
+            if name == STOPPING:
+                # With no figure, no server had answered by the end.
+                length = entry["outage_seconds"]
+                outages.append(span(began, entry["ended"] if length is None else began + length))
+    return {"steps": steps, "outages": outages}
+
+
+def as_html(report: Json) -> str:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    return environment.from_string(_TEMPLATE.read_text()).render(report)
+
+
+def write(report: Json, folder: str | None) -> Path:
+    name = f"{report['began'].replace(':', '')}-{report['operation']}-{uuid.uuid4().hex[:4]}.html"
+    page = Path(os.path.expanduser(folder or paths.reports()), name).absolute()
+    text = json.dumps(report, indent=2)
+    write_atomically(page.with_suffix(".json"), f"{text}\n".encode())
+    write_atomically(page, as_html(json.loads(text)).encode(errors="replace"))
+    return page

@@ -1,0 +1,1 @@
+"""Getting weights and wheels to the hosts."""

@@ -1,0 +1,44 @@
+"""How each host's worker tells the one that directs the peers what its host has and lacks.
+
+Requests are files rather than results, since an ssh command may hold something that should not be shown.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from ...module_utils._core.files import read_record, short_digest, waiting_turn, write_record
+from .._controller import paths
+
+
+@dataclass(frozen=True)
+class PeerRequest:
+    host: str
+    ssh: list[str]
+    python: str
+    inbox: str
+    blobs: str
+    # One model's files on the controller, by checksum.
+    files: dict[str, str]
+    missing: list[str]
+
+    def submit(self) -> None:
+        write_record(_folder() / f"{short_digest([self.host, self.files])}.json", asdict(self))
+
+
+def _folder() -> Path:
+    return paths.this_run() / "requests"
+
+
+@contextlib.contextmanager
+def collected(hosts: Sequence[str]) -> Iterator[list[PeerRequest]]:
+    """Give the first caller these hosts' requests, in that order. The others wait until it is done, and get none."""
+    with waiting_turn(_folder() / "lock"):
+        requests = []
+        for path in _folder().glob("*.json"):
+            requests.append(PeerRequest(**(read_record(path) or {})))
+            path.unlink()
+        yield [request for host in hosts for request in requests if request.host == host]
