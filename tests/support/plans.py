@@ -58,8 +58,8 @@ def cards(total, count=1, old=0, others=0, hidden=False, **fields):
     ]
 
 
-def plan(flags=None, gpus=(), old=None, staged=None, **values):
-    """`flags` are those of an SGLang to replace, and `staged` changes what was staged."""
+def plan(flags=None, gpus=(), old=None, staged=None, placed=None, **values):
+    """`flags` are those of an SGLang to replace, `staged` changes what was staged, and `placed` the placement."""
     dropped = {}
     if flags is not None:
         translation = recognise(["python", "-m", "sglang.launch_server", *flags.split()]).translate(Path("/nowhere"))
@@ -67,7 +67,7 @@ def plan(flags=None, gpus=(), old=None, staged=None, **values):
         launch, endpoint = Launch("python", [], {}, "/", _ACCOUNT), vllm.endpoint_of(options)
         old = Release("old", "sglang", "process", launch, endpoint, Profile(options, {}, uuids), Footprint(uuids))
     rooms = rooms_after_stop(gpus, {OLD_PID} if old else set(), old.footprint.gpus if old else [])
-    placement = Placement("systemd", _ACCOUNT, "/home/llm", rooms, system_mib=122_000)
+    placement = replace(Placement("systemd", _ACCOUNT, "/home/llm", rooms, system_mib=122_000), **placed or {})
     found = Survey(old, list(gpus), dropped)
     return plan_release(found, replace(STAGED, **staged or {}), placement, *settings_from(**values))
 

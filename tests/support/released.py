@@ -1,0 +1,51 @@
+"""The released commit's own code, and what was recorded from it."""
+
+import copy
+import subprocess
+
+import pytest
+
+from ansible_collections.dflash.deploy.plugins.module_utils._core.files import waiting_turn
+from tests.support.engines import CACHE
+from tests.support.playbooks import REPO
+
+COMMIT = "49be27d"
+RECORDED = REPO / "tests/released" / COMMIT
+
+
+def tree_of(commit=COMMIT):
+    """Return the commit's files, unpacked once into the cache."""
+    # CI runs as root in another user's checkout, which git would refuse to read.
+    git = ["git", "-c", f"safe.directory={REPO}", "-C", REPO]
+    # Status 1 is an unknown commit. Git's other failures must not pass for that.
+    asked = [*git, "rev-parse", "--quiet", "--verify", f"{commit}^{{commit}}"]
+    if not (REPO / ".git").exists() or subprocess.run(asked, capture_output=True).returncode == 1:
+        pytest.skip(f"commit {commit} is not in this clone: run `git fetch --unshallow`")
+    tree = CACHE / f"tests/commit-{commit}"
+    with waiting_turn(tree.with_suffix(".lock")):
+        if not tree.exists():
+            draft = tree.with_suffix(".partial")
+            draft.mkdir(exist_ok=True)
+            subprocess.run(["tar", "-xC", draft], input=subprocess.check_output([*git, "archive", commit]), check=True)
+            draft.rename(tree)
+    return tree
+
+
+def import_path(tree):
+    return f"{tree}/src:{tree}/collections"
+
+
+def running_from(tree, controller):
+    """Return a controller for tests.support.command that has the same inventory, and runs the tree's code."""
+    other = copy.copy(controller)
+    other.env = {**controller.env, "PYTHONPATH": import_path(tree)}
+    return other
+
+
+def key_paths(value, path=""):
+    """Return every key of a JSON value, as hosts.h1.releases[].id."""
+    if isinstance(value, list):
+        return {each for item in value for each in key_paths(item, f"{path}[]")}
+    if isinstance(value, dict):
+        return {each for key, item in value.items() for each in (f"{path}.{key}", *key_paths(item, f"{path}.{key}"))}
+    return set()
