@@ -3,9 +3,9 @@ from __future__ import annotations
 from ..module_utils._core.files import Json
 from ..module_utils._core.layout import Layout
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._runtime.existing import find_command, interpreter_of
 from ..module_utils._runtime.managed import ManagedRuntime
 from ..module_utils._runtime.provide import provide_managed
+from ..module_utils._runtime.runtime import Runtime
 
 DOCUMENTATION = """
 module: vllm_runtime
@@ -43,8 +43,8 @@ msg:
 def provide(module: Module) -> Json:
     settings = module.settings
     if settings.vllm_command:
-        command = find_command(settings.vllm_command)
-        return {"command": str(command), "python": interpreter_of(command), "version": None}
+        own = Runtime.named(settings.vllm_command)
+        return {"command": str(own.command), "python": own.python, "version": None}
     runtime = ManagedRuntime.pinned(Layout.at(settings.root), settings.device, settings.vllm_version)
     return provide_managed(runtime, module.check_mode)
 

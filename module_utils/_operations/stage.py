@@ -15,6 +15,7 @@ from .._core.layout import Layout
 from .._core.secrets import redact
 from .._core.settings import SecretSettings, Settings
 from .._cutover.reserve import check_space
+from .._gpus.driver import TORCH_RECORD, check_driver
 from .._gpus.nvidia import system_memory
 from .._host.accounts import Account
 from .._host.ports import check_address
@@ -25,9 +26,8 @@ from .._records.fingerprints import note_files
 from .._records.instance import Instance
 from .._records.release import Release, describe
 from .._records.survey import Survey
-from .._runtime.driver import check_driver
-from .._runtime.existing import version_of
 from .._runtime.rehearsal import rehearse
+from .._runtime.runtime import Runtime
 from .._services.choose import service_for
 from .._services.supervised import supervisor_library
 from .deploy import confirm_unchanged
@@ -56,10 +56,10 @@ def stage_release(settings: Settings, secret: SecretSettings, staged: Staged, to
     plan, findings = plan_release(found, staged, placement, settings, secret), Findings()
     if not check_mode:
         _make_home(placement)
-    if os.path.exists(staged.vllm_command):
+    if (runtime := Runtime.of(plan.release.launch)).is_present:
         # The options depend on vLLM's version, and asking for that takes the planned environment.
         with findings.noting_problems():
-            staged = replace(staged, vllm_version=version_of(plan.release.launch, instance.layout.memo(check_mode)))
+            staged = replace(staged, vllm_version=runtime.version(instance.layout.memo(check_mode)))
             plan = plan_release(found, staged, placement, settings, secret)
     release = plan.release
     findings = Findings(findings.problems + plan.findings.problems, plan.findings.warnings)
@@ -92,7 +92,9 @@ def _check_on_host(
         _check_access(release, staged)
     if release == found.old and release.endpoint.healthy():
         return
-    check_driver(staged.vllm_command, staged.vllm_version, found.gpus, findings, release.launch.env)
+    runtime = Runtime.of(release.launch)
+    torch_record = runtime.package_file(TORCH_RECORD) if runtime.is_present else None
+    check_driver(torch_record, staged.vllm_version, found.gpus, runtime.env, findings)
     rehearse(release.launch, instance.layout.memo(check_mode), findings)
     if check_mode:
         findings.postponed.append("the drafter's values, and what the old server can do")

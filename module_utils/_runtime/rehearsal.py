@@ -11,14 +11,15 @@ from dataclasses import asdict
 from pathlib import Path
 
 from .._core.errors import DeployError, did_you_mean
-from .._core.files import Json, stamp
+from .._core.files import Json
 from .._core.findings import Findings
 from .._core.memo import Memo, sha256_of
 from .._core.secrets import redact
-from .._host.commands import CommandError, run
+from .._gpus.driver import NO_GPUS
+from .._host.commands import CommandError
 from .._records.release import Launch
 from . import rehearsal_script
-from .existing import interpreter_named_by
+from .runtime import Runtime
 
 # vLLM imports PyTorch once itself and once more for each model, perhaps from a cold network disk.
 _TIMEOUT = 900
@@ -30,7 +31,8 @@ class _Inconclusive(Exception):
 
 
 def rehearse(launch: Launch, memo: Memo, findings: Findings) -> None:
-    if not os.path.exists(launch.program):
+    runtime = Runtime.of(launch)
+    if not runtime.is_present:
         findings.postponed.append("vLLM's own check of its arguments and both configs, once it is installed")
         return
     configs = [Path(launch.cwd, folder, "config.json") for folder in _model_folders(launch.argv)]
@@ -38,7 +40,7 @@ def rehearse(launch: Launch, memo: Memo, findings: Findings) -> None:
     load_configs = not memo.read_only or all(os.path.isfile(config) for config in configs)
     script = inspect.getsource(rehearsal_script)
     contents = [sha256_of(config) if os.access(config, os.R_OK) else None for config in configs]
-    question = ["rehearsal", script, asdict(launch), stamp(Path(launch.program)), contents]
+    question = ["rehearsal", script, asdict(launch), runtime.identity(), contents]
     try:
         memo.recall(question, lambda: _perform(launch, script, load_configs, memo.read_only))
     except DeployError as error:
@@ -61,19 +63,15 @@ def _model_folders(argv: list[str]) -> list[str]:
 
 
 def _perform(launch: Launch, script: str, load_configs: bool, read_only: bool) -> bool:
-    python = interpreter_named_by(Path(launch.program), launch.env)
-    if python is None:
-        raise _Inconclusive(f"{launch.program} is not the script that pip installs for vLLM; a wrapper, perhaps.")
     request = {"words": launch.argv[1:], "cwd": launch.cwd, "load_configs": load_configs, "read_only": read_only}
-    # Even an idle CUDA context takes memory that the old server may need.
-    env = {**launch.env, "CUDA_VISIBLE_DEVICES": "", **({"PYTHONDONTWRITEBYTECODE": "1"} if read_only else {})}
+    env = {**NO_GPUS, **({"PYTHONDONTWRITEBYTECODE": "1"} if read_only else {})}
     try:
-        said = run([python, "-c", script, json.dumps(request)], env=env, account=launch.account, timeout=_TIMEOUT)
+        said = Runtime.of(launch).run_python(script, json.dumps(request), env=env, timeout=_TIMEOUT)
         verdict: Json = json.loads(said.rpartition(rehearsal_script.MARK)[2].partition("\n")[0])
     except CommandError as error:
-        raise _Inconclusive(re.sub(r"^`.*?`", python, str(error))) from error
+        raise _Inconclusive(error) from error
     except ValueError as error:
-        raise _Inconclusive(f"{python} ended without a verdict.") from error
+        raise _Inconclusive("vLLM's Python ended without a verdict.") from error
     if "refused" in verdict:
         raise DeployError(
             f"vLLM would not start. It says: {_quote(verdict['refused'], launch).rstrip('.')}.{_suggestion(verdict)} "
@@ -81,7 +79,7 @@ def _perform(launch: Launch, script: str, load_configs: bool, read_only: bool) -
             "dflash_drafter_config."
         )
     if "doubt" in verdict:
-        raise _Inconclusive(f"With the GPUs hidden, {python} stopped at {verdict['doubt']}")
+        raise _Inconclusive(f"With the GPUs hidden, vLLM stopped at {verdict['doubt']}")
     return True
 
 

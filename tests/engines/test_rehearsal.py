@@ -11,13 +11,18 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.findings impor
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.sglang_flags import VLLM_NAMES, VLLM_VALUES
+from ansible_collections.dflash.deploy.plugins.module_utils._gpus.driver import (
+    CUDA_OF_VLLM,
+    TORCH_RECORD,
+    cuda_of_torch,
+)
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
 from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Target
 from ansible_collections.dflash.deploy.plugins.module_utils._planning.builder import Staged
 from ansible_collections.dflash.deploy.plugins.module_utils._planning.plan import Placement, plan_release
 from ansible_collections.dflash.deploy.plugins.module_utils._records.survey import Survey
-from ansible_collections.dflash.deploy.plugins.module_utils._runtime.driver import CUDA_OF_VLLM, cuda_of_environment
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.rehearsal import rehearse
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime.runtime import Runtime
 from tests.support import engines
 from tests.support.models import drafter_shapes, listing, write_target
 from tests.support.steps import settings_from
@@ -179,4 +184,4 @@ def test_every_name_that_sglangs_flags_become_is_one_of_vllms(gpu, tmp_path):
 
 @pytest.mark.gpu_wheel
 def test_a_plan_knows_the_pinned_wheels_cuda_version(gpu):
-    assert cuda_of_environment(gpu.runtime.command, {}) == CUDA_OF_VLLM[gpu.runtime.version]
+    assert cuda_of_torch(Runtime(gpu.runtime.command).package_file(TORCH_RECORD)) == CUDA_OF_VLLM[gpu.runtime.version]

@@ -3,9 +3,10 @@ import sys
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.findings import Findings
+from ansible_collections.dflash.deploy.plugins.module_utils._gpus import driver
 from ansible_collections.dflash.deploy.plugins.module_utils._gpus.nvidia import Gpu
-from ansible_collections.dflash.deploy.plugins.module_utils._runtime import driver
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.managed import GPU_VERSION
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime.runtime import Runtime
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +27,8 @@ def environment(folder, cuda):
 def check(command, offered, managed=None, env=None):
     findings = Findings()
     gpu = Gpu(0, "GPU-0", "H100", 81559, 0, [], driver_version="570.86.15", cuda_version=offered)
-    driver.check_driver(str(command), managed, [gpu], findings, env)
+    record = Runtime(command).package_file(driver.TORCH_RECORD) if command.exists() else None
+    driver.check_driver(record, managed, [gpu], env or {}, findings)
     return findings
 
 

@@ -10,8 +10,8 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.findings impor
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
 from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Launch
-from ansible_collections.dflash.deploy.plugins.module_utils._runtime.existing import interpreter_named_by
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.rehearsal import rehearse
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime.runtime import Runtime
 
 ENTRY = "\nimport sys\nfrom vllm.entrypoints.cli.main import main\nsys.exit(main())\n"
 # One module that answers to every name which a rehearsal imports.
@@ -154,4 +154,5 @@ def test_the_interpreter_is_read_from_each_installers_script(tmp_path, first_lin
     folder.mkdir()
     (folder / "python").symlink_to(sys.executable)
     (folder / "vllm").write_text(first_lines.format(folder=folder) + ENTRY)
-    assert interpreter_named_by(folder / "vllm", {"PATH": str(folder)}) == str(folder / "python")
+    runtime = Runtime(folder / "vllm", {"PATH": str(folder)})
+    assert runtime.run_python("import sys; print(sys.executable)", env={}, timeout=60) == f"{folder}/python\n"

@@ -9,31 +9,29 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from .._core.findings import Findings
-from .._gpus.nvidia import Gpu
-from .existing import interpreter_named_by
+from .nvidia import Gpu
 
 # For a plan, which installs nothing. A test holds this to the wheel itself.
 CUDA_OF_VLLM = {"0.35.0": "13.0"}
+# PyTorch's record of its build. It is read, since importing PyTorch takes seconds.
+TORCH_RECORD = "torch/version.py"
+# Even an idle CUDA context takes memory that a running server may need.
+NO_GPUS = {"CUDA_VISIBLE_DEVICES": ""}
 _FIRST_DRIVER_FOR = {11: 450, 12: 525, 13: 580}
 _LOADER_SETTINGS = "/etc/ld.so.conf.d/*.conf"
 
 
 def check_driver(
-    command: str,
-    managed_version: str | None,
-    gpus: Sequence[Gpu],
-    findings: Findings,
-    env: Mapping[str, str] | None = None,
+    torch_record: str | None, vllm_version: str | None, gpus: Sequence[Gpu], env: Mapping[str, str], findings: Findings
 ) -> None:
-    """`env` is the environment that the server will have."""
-    env = env or {}
+    """`torch_record` is None while vLLM is not installed. `env` is the environment that the server will have."""
     gpu = next((gpu for gpu in gpus if _numbers(gpu.cuda_version)), None)
     if gpu is None:
         return
-    built_for = cuda_of_environment(Path(command), env) or CUDA_OF_VLLM.get(managed_version or "")
+    built_for = cuda_of_torch(torch_record or "") or CUDA_OF_VLLM.get(vllm_version or "")
     needed, offered = _numbers(built_for), _numbers(gpu.cuda_version)
-    if not needed and managed_version and not os.path.exists(command):
-        findings.postponed.append(f"the driver against vLLM {managed_version}'s CUDA version, once it is installed")
+    if not needed and vllm_version and torch_record is None:
+        findings.postponed.append(f"the driver against vLLM {vllm_version}'s CUDA version, once it is installed")
     if not needed or offered >= needed:
         return
     driver = f"driver {gpu.driver_version}" if gpu.driver_version else "the driver"
@@ -57,21 +55,9 @@ def check_driver(
         )
 
 
-def cuda_of_environment(command: Path, env: Mapping[str, str]) -> str | None:
-    """Read torch's own record, since importing it takes seconds. A wrapper may run any vLLM, so it gives None."""
-    python = interpreter_named_by(command, env)
-    if python is None:
-        return None
-    on_path = [Path(folder, "torch/version.py") for folder in env.get("PYTHONPATH", "").split(":") if folder]
-    # Beside the command, not the interpreter: after `pip install --user` those differ.
-    installed = {
-        path.resolve() for path in command.resolve().parents[1].glob("lib*/python*/*-packages/torch/version.py")
-    }
-    for record in [*on_path, *(installed if len(installed) == 1 else ())]:
-        if os.access(record, os.R_OK):
-            version = re.search(r"^cuda\b.*= *['\"]([\d.]+)['\"]", record.read_text(errors="replace"), re.MULTILINE)
-            return version[1] if version else None
-    return None
+def cuda_of_torch(record: str) -> str | None:
+    version = re.search(r"^cuda\b.*= *['\"]([\d.]+)['\"]", record, re.MULTILINE)
+    return version[1] if version else None
 
 
 def _numbers(version: str | None) -> tuple[int, ...]:
@@ -104,4 +90,4 @@ def _library_folders(env: Mapping[str, str]) -> Iterator[str]:
     # NVIDIA's container runtime enables the library here.
     for settings in glob.glob(_LOADER_SETTINGS):
         if os.access(settings, os.R_OK):
-            yield from Path(settings).read_text(errors="replace").split()
+            yield from map(os.fsdecode, Path(settings).read_bytes().split())
