@@ -21,8 +21,8 @@ class ActionModule(DeliveringAction):
         instead = f"{unreachable} Give the host a way there, or set dflash_vllm_command."
         self.require_route("vLLM's wheels", instead)
         wheels = {} if self._task.check_mode else _fetch(recipe, unreachable)
-        _, installed = self.deliver("_wheels", settings, wheels, "vLLM's wheels", instead)
-        return {**result, "python": installed.get("python")}
+        receipt = self.deliver("_wheels", settings, wheels, "vLLM's wheels", instead)
+        return {**result, "python": receipt.python}
 
 
 def _fetch(recipe: Recipe, unreachable: str) -> dict[str, Path]:

@@ -2,10 +2,13 @@ from __future__ import annotations
 
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from ..module_utils._core.errors import DeployError
 from ..module_utils._core.files import Json
+from ..module_utils._core.serial import from_json
+from ..module_utils._core.transfer import Located, Model, Receipt, Wanted
 from ..module_utils._models.hub_cache import looks_like_hub_id
 from ..module_utils._models.model import Drafter, Target
 from ..module_utils._models.shards import read_tensors
@@ -28,31 +31,29 @@ class ActionModule(DeliveringAction):
         source = settings[kind]
         sha256 = settings["drafter_sha256"] if kind == "drafter" else None
         local = self._on_controller(source) if source and not settings[f"{kind}_remote_src"] else None
-        host_paths = self._host_paths(source, local)
-        if host_paths or not local or kind == "target":
-            wanted = {"source": source, "host_paths": host_paths, "on_controller": bool(local), "sha256": sha256}
-            found = self.call("_locate", settings=settings, kind=kind, **wanted)
-            if "model" in found:
-                return {"model": found["model"], "on_host": True}
-            if not local and settings["weights_from_hub"] and looks_like_hub_id(found["fetch"]):
-                return self._downloaded_by_host(found["fetch"], sha256)
-            local = local or self._from_hub(found["fetch"])
+        wanted = Wanted(kind, source, self._host_paths(source, local), bool(local), sha256)
+        if wanted.host_paths or not local or kind == "target":
+            found = self._ask("_locate", wanted)
+            if not (found.model or local) and settings["weights_from_hub"] and looks_like_hub_id(found.fetch):
+                found = self._ask("_download", replace(wanted, source=found.fetch))
+            elif not found.model:
+                local = local or self._from_hub(found.fetch)
+            if found.model:
+                return {"changed": found.changed, "model": asdict(found.model), "on_host": True}
         return self._from_controller(local, sha256) if local else {"changed": True, "deferred": True}
 
-    def _downloaded_by_host(self, repo: str, sha256: str | None) -> Json:
-        result = self.call("_download", settings=self._settings, kind=self._kind, repo=repo, sha256=sha256)
-        outcome = {"model": result["model"], "on_host": True} if "model" in result else {"deferred": True}
-        return {"changed": result["changed"], **outcome}
+    def _ask(self, module: str, wanted: Wanted) -> Located:
+        return from_json(Located, self.call(module, settings=self._settings, wanted=asdict(wanted)))
 
     def _from_controller(self, local: Path, sha256: str | None) -> Json:
         kind = self._kind
         model = describe(kind, local, paths.memo(), skip_scan=True, sha256=sha256)
         if kind == "target":
             return self._store(model, Target.at(local).files())
-        drafter, header = Drafter.at(local), read_tensors(Path(model["path"]))
+        drafter, header = Drafter.at(local), read_tensors(Path(model.path))
         with ThreadPoolExecutor(1) as pool:
             scanning = None if self._task.check_mode else pool.submit(scan_once, drafter, paths.memo())
-            if scanning and model["mib"] < _SCANNED_FIRST_MIB:
+            if scanning and model.mib < _SCANNED_FIRST_MIB:
                 scanning.result()
             stored = self._store(model, drafter.files(), scanning)
             if scanning:
@@ -78,33 +79,27 @@ class ActionModule(DeliveringAction):
             )
         return hub.download(self._kind, source, cached_only=self._task.check_mode)
 
-    def _store(self, model: Json, files: dict[str, Path], scanning: Future[None] | None = None) -> Json:
+    def _store(self, model: Model, files: dict[str, Path], scanning: Future[None] | None = None) -> Json:
         over_ssh, awaited = self._connection.transport == "ssh", {}
         if over_ssh and self._settings["weights_from_peers"] and not self._task.check_mode:
-            stored = self._join_peers(files)
-            changed = stored["changed"]
-            awaited = {"awaited": {name: str(file) for name, file in files.items()}} if stored["missing"] else {}
+            receipt = self._join_peers(files)
+            awaited = {"awaited": {name: str(file) for name, file in files.items()}} if receipt.missing else {}
         else:
             instead = f"Put them on the host, and set dflash_{self._kind}_remote_src: true."
-            changed, stored = self.deliver("_store", self._settings, files, "Weights", instead, scanning)
-            if changed and over_ssh:
+            receipt = self.deliver("_store", self._settings, files, "Weights", instead, scanning)
+            if receipt.changed and over_ssh:
                 self._suggest_peers()
-        model["path"] = stored["folder"]
-        if self._kind == "drafter":
-            model["files"] = {name: f"{stored['folder']}/{name}" for name in files}
-        return {"changed": changed, "model": model, "on_host": not (changed and self._task.check_mode), **awaited}
+        model = replace(model, path=receipt.folder, files={name: f"{receipt.folder}/{name}" for name in model.files})
+        on_host = not (receipt.changed and self._task.check_mode)
+        return {"changed": receipt.changed, "model": asdict(model), "on_host": on_host, **awaited}
 
-    def _join_peers(self, files: dict[str, Path]) -> Json:
+    def _join_peers(self, files: dict[str, Path]) -> Receipt:
         """Only learn what the host lacks. The action weights_from_peers brings it, once every host has been asked."""
-        request = self.request_for(self._settings, files)
-        stored = self.call_and_tell("_store", **request)
-        PeerRequest(
-            host=self._variables["inventory_hostname"],
-            ssh=rsync.ssh_command(self._connection),
-            files={request["checksums"][name]: str(file) for name, file in files.items()},
-            **{name: stored[name] for name in ("python", "inbox", "blobs", "missing")},
-        ).submit()
-        return stored
+        delivery = self.delivery_of(files)
+        receipt = self.offer("_store", self._settings, delivery)
+        by_checksum = {delivery.checksums[name]: str(file) for name, file in files.items()}
+        PeerRequest(self.host, rsync.ssh_command(self._connection), by_checksum, receipt).submit()
+        return receipt
 
     def _suggest_peers(self) -> None:
         count = len(self._variables["ansible_play_hosts_all"])

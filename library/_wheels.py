@@ -1,13 +1,16 @@
 from __future__ import annotations
 
+from dataclasses import asdict
+
 from ..module_utils._core.files import Json
 from ..module_utils._core.layout import Layout
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._core.serial import from_json
+from ..module_utils._core.transfer import Delivery, Receipt
 from ..module_utils._runtime.managed import ManagedRuntime
 from ..module_utils._runtime.provide import install_from_wheels
 from ..module_utils._store.marks import Marks
-from ..module_utils._store.rsync_package import provide_rsync
-from ..module_utils._store.store import DELIVERY_ARGUMENTS, delivery_of
+from ..module_utils._store.store import DELIVERY_ARGUMENT, rsync_installer
 
 DOCUMENTATION = """
 module: _wheels
@@ -18,13 +21,14 @@ description:
 
 
 def receive(module: Module) -> Json:
+    delivery = from_json(Delivery, module.params["delivery"])
     if module.check_mode:
-        return {"missing": [], "notices": provide_rsync(check_mode=True) if module.params["needs_rsync"] else []}
+        return asdict(Receipt(rsync_installer=rsync_installer(delivery)))
     settings = module.settings
     runtime = ManagedRuntime.pinned(Layout.at(settings.root), settings.device, settings.vllm_version)
-    Marks(runtime.layout, settings.instance).add(runtime.layout.blobs / each for each in module.params["sizes"])
-    return install_from_wheels(runtime, **delivery_of(module.params))
+    Marks(runtime.layout, settings.instance).add(runtime.layout.blobs / each for each in delivery.sizes)
+    return asdict(install_from_wheels(runtime, delivery))
 
 
 if __name__ == "__main__":
-    run_module({**SETTINGS_ARGUMENT, **DELIVERY_ARGUMENTS}, receive)
+    run_module({**SETTINGS_ARGUMENT, **DELIVERY_ARGUMENT}, receive)

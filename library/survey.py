@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._core.serial import to_json
 from ..module_utils._operations.deploy import settle
 from ..module_utils._operations.locate import target_in_place
 from ..module_utils._operations.survey import survey
@@ -56,7 +57,7 @@ def find(module: Module) -> Json:
         "changed": bool(settled),
         "server": describe(found.old),
         "dropped": found.dropped,
-        "target": target_in_place(module.params["settings"], found.old, instance.layout.memo(read_only=True)),
+        "target": to_json(target_in_place(module.params["settings"], found.old, instance.layout.memo(read_only=True))),
         "service_manager": choose_manager(settings.service_manager),
     }
 

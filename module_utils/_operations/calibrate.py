@@ -20,7 +20,7 @@ def measure_here(settings: Settings, question: Question, models: Json, python: s
     layout, files, target = instance.layout, models["drafter"]["files"], models["target"]["path"]
     old = survey(instance, settings).old
     served = target_in_place({"target": None}, old, layout.memo(read_only=True))
-    server = old.endpoint if old and served and served["path"] == target and old.endpoint.healthy() else None
+    server = old.endpoint if old and served and served.path == target and old.endpoint.healthy() else None
 
     def measure() -> Json:
         make_folder(instance.folder)

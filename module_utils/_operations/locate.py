@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path
 
 from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.memo import Memo
+from .._core.transfer import Located, Model, Wanted
 from .._drafter.layouts import plain_tensors
 from .._host.accounts import Account
 from .._models.hub_cache import cached_snapshots, looks_like_hub_id, repo_of
@@ -21,34 +21,20 @@ from .._models.shards import read_tensors
 from .._records.release import Release
 
 
-@dataclass(frozen=True)
-class Wanted:
-    kind: str
-    source: str | None
-    # Set when the operator says that the path is on the host: its spellings, the likeliest first.
-    host_paths: Sequence[str] | None
-    on_controller: bool
-    sha256: str | None
-
-
-def describe(kind: str, path: Path, memo: Memo, skip_scan: bool, sha256: str | None = None) -> Json:
+def describe(kind: str, path: Path, memo: Memo, skip_scan: bool, sha256: str | None = None) -> Model:
     """Return what the later steps need to know of a model, wherever it lies."""
     if kind == "target":
         target = Target.at(path)
-        return {"path": str(target.path), "mib": target.weights_mib(), **target.facts()}
+        return Model(str(target.path), target.weights_mib(), **target.facts())
     drafter = Drafter.at(path)
     # Refuse the wrong kind of file before gigabytes are hashed and sent.
     plain_tensors(read_tensors(drafter.path)["tensors"])
     checksums = drafter.checksums(memo, sha256)
     if not skip_scan:
         scan_once(drafter, memo)
-    return {
-        "path": str(drafter.path),
-        "mib": sum(file.stat().st_size for file in drafter.weights) >> 20,
-        "files": {name: str(file) for name, file in drafter.files().items()},
-        "checksums": checksums,
-        **drafter.facts(),
-    }
+    mib = sum(file.stat().st_size for file in drafter.weights) >> 20
+    files = {name: str(file) for name, file in drafter.files().items()}
+    return Model(str(drafter.path), mib, files=files, checksums=checksums, **drafter.facts())
 
 
 def scan_once(drafter: Drafter, memo: Memo) -> None:
@@ -56,13 +42,12 @@ def scan_once(drafter: Drafter, memo: Memo) -> None:
         memo.recall(["scan", memo.sha256(file)], functools.partial(scan, file))
 
 
-def locate(wanted: Wanted, old: Release | None, memo: Memo, check_mode: bool) -> Json:
-    """Return the model under "model", or under "fetch" the source that the controller must send."""
+def locate(wanted: Wanted, old: Release | None, memo: Memo, check_mode: bool) -> Located:
     if wanted.host_paths:
         paths = [Path(os.path.abspath(os.path.expanduser(path))) for path in wanted.host_paths]
         path = next(filter(os.path.lexists, paths), None)
         if path:
-            return {"model": describe(wanted.kind, path, memo, check_mode, wanted.sha256)}
+            return Located(describe(wanted.kind, path, memo, check_mode, wanted.sha256))
     served = str(old.profile.options.get("model") or "") if old and wanted.kind == "target" else ""
     source = wanted.source or served
     if not source and old and old.container:
@@ -72,12 +57,12 @@ def locate(wanted: Wanted, old: Release | None, memo: Memo, check_mode: bool) ->
     # By its hub id too: the first deploy has resolved that, perhaps to a revision other than the newest.
     is_served = Path(source) == Path(served) or (source == repo_of(Path(served)) and not wanted.on_controller)
     if is_served and os.path.isabs(served) and os.path.exists(served):
-        return {"model": describe(wanted.kind, Path(served), memo, check_mode)}
+        return Located(describe(wanted.kind, Path(served), memo, check_mode))
     if looks_like_hub_id(source) and not wanted.on_controller:
         for snapshot in _snapshots(source, old, with_options=source == served):
             # A cache often holds a part of a model, such as its tokenizer alone.
             with contextlib.suppress(DeployError):
-                return {"model": describe(wanted.kind, snapshot, memo, check_mode, wanted.sha256)}
+                return Located(describe(wanted.kind, snapshot, memo, check_mode, wanted.sha256))
     if wanted.host_paths:
         raise DeployError(
             f"The {wanted.kind} {wanted.host_paths[0]} does not exist on the host. "
@@ -85,17 +70,17 @@ def locate(wanted: Wanted, old: Release | None, memo: Memo, check_mode: bool) ->
         )
     if not wanted.source and not looks_like_hub_id(source):
         raise DeployError(f"The running server's model, {source}, is no longer there. Set dflash_target.")
-    return {"fetch": source}
+    return Located(fetch=source)
 
 
-def target_in_place(settings: Json, old: Release | None, memo: Memo) -> Json | None:
+def target_in_place(settings: Json, old: Release | None, memo: Memo) -> Model | None:
     """Return the target where finding it takes nothing from the controller. `locate` explains any problem later."""
     source = settings["target"]
     if source and not (settings["target_remote_src"] and os.path.isabs(source)):
         return None
-    wanted = Wanted("target", source, [source] if source else None, on_controller=False, sha256=None)
+    wanted = Wanted("target", source, [source] if source else None)
     with contextlib.suppress(DeployError, OSError):
-        return locate(wanted, old, memo, check_mode=True).get("model")
+        return locate(wanted, old, memo, check_mode=True).model
     return None
 
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import asdict
 
 from .._core.files import Json
-from .._store.rsync_package import provide_rsync
-from .._store.store import Store, link_files
+from .._core.transfer import Delivery, Receipt
+from .._store.store import Store, link_files, rsync_installer
 from . import cpu_build
 from .build_tools import build_tools_warning
 from .index import Unreachable
@@ -44,25 +44,23 @@ def provide_managed(runtime: ManagedRuntime, check_mode: bool) -> Json:
     return {"changed": True, **_whereabouts(runtime), **outcome, "notices": notices}
 
 
-def install_from_wheels(
-    runtime: ManagedRuntime, checksums: Mapping[str, str], sizes: Mapping[str, int], sender_uid: int, needs_rsync: bool
-) -> Json:
+def install_from_wheels(runtime: ManagedRuntime, delivery: Delivery) -> Receipt:
     """Say which wheels are missing. Once none is, install them and delete them."""
-    store = Store(runtime.layout)
+    store, sizes, sender_uid = Store(runtime.layout), delivery.sizes, delivery.sender
     with runtime.turn():
         # Another instance on this host may have come first.
         if not runtime.installed:
             store.admit(sizes, sender_uid)
             if missing := store.missing(sizes):
                 runtime.check_room(store.bytes_to_arrive(sizes, sender_uid))
-                notices = provide_rsync(check_mode=False) if needs_rsync else []
+                installer = rsync_installer(delivery)
                 store.open_inbox(sender_uid)
-                return {"changed": True, "missing": missing, "inbox": str(store.inbox(sender_uid)), "notices": notices}
-            _build_from_store(runtime, checksums)
+                return Receipt(True, missing, str(store.inbox(sender_uid)), installer)
+            _build_from_store(runtime, delivery.checksums)
         for checksum in sizes:
             for folder in (runtime.layout.blobs, store.inbox(sender_uid)):
                 (folder / checksum).unlink(missing_ok=True)
-    return {"changed": True, "missing": [], **_whereabouts(runtime)}
+    return Receipt(changed=True, python=str(runtime.python))
 
 
 def _build_from_store(runtime: ManagedRuntime, checksums: Mapping[str, str]) -> None:

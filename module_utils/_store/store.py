@@ -11,26 +11,28 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .._core.errors import DeployError
-from .._core.files import PUBLIC, Json, make_folder, nearest_existing, sync, waiting_turn
+from .._core.files import PUBLIC, make_folder, nearest_existing, sync, waiting_turn
 from .._core.layout import Layout
 from .._core.memo import sha256_of
+from .._core.transfer import Delivery
 
 _HASHES_AT_ONCE = 4
-# How the controller describes the files that it has for a host.
-DELIVERY_ARGUMENTS = {
-    "checksums": {"type": "dict", "required": True},
-    "sizes": {"type": "dict", "required": True},
-    "sender_uid": {"type": "int"},
-    "needs_rsync": {"type": "bool"},
-}
+DELIVERY_ARGUMENT = {"delivery": {"type": "dict", "required": True}}
 
 
-def delivery_of(parameters: Json) -> Json:
-    """Return a module's DELIVERY_ARGUMENTS. Unless the controller names the sender, it is we or whoever ran sudo."""
-    delivery = {name: parameters[name] for name in DELIVERY_ARGUMENTS}
-    if delivery["sender_uid"] is None:
-        delivery["sender_uid"] = int(os.environ.get("SUDO_UID", os.geteuid()))
-    return delivery
+def rsync_installer(delivery: Delivery) -> str | None:
+    """Return the package manager that must install rsync before these files can arrive, if any must."""
+    if not delivery.needs_rsync or shutil.which("rsync"):
+        return None
+    manager = next(filter(shutil.which, ("apt-get", "dnf", "yum", "zypper")), None)
+    if manager is None:
+        raise DeployError("rsync is not installed on the host. Install the package rsync.")
+    if os.geteuid() != 0:
+        raise DeployError(
+            f"rsync is not installed on the host. Run `sudo {manager} install rsync` there, "
+            "or set ansible_become: true to have it installed."
+        )
+    return manager
 
 
 class Store:

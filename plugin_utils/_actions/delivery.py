@@ -5,12 +5,18 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import asdict, replace
 from pathlib import Path
 
+from ansible.errors import AnsibleActionFail
+from ansible.plugins.loader import action_loader
 from ansible.utils.display import Display
 
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json
+from ...module_utils._core.secrets import redact
+from ...module_utils._core.serial import from_json
+from ...module_utils._core.transfer import Delivery, Receipt
 from .._controller import paths, progress
 from .._transfer import rsync
 from .action import Action
@@ -18,6 +24,9 @@ from .action import Action
 # A first copy may be spoilt by what an earlier one left. A second bad one is a real fault.
 _ATTEMPTS = 2
 _HASHES_AT_ONCE = 4
+# Ubuntu's needrestart would otherwise restart services after an install, the old server among them.
+_UNATTENDED = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "NEEDRESTART_MODE": "l"}
+_APT = {"install_recommends": False, "fail_on_autoremove": True, "lock_timeout": 120, "update_cache_retries": 1}
 
 
 class DeliveringAction(Action):
@@ -40,17 +49,21 @@ class DeliveringAction(Action):
                 f"{what} are sent over ssh, and this host's connection is {self._connection.transport}. {instead}"
             )
 
-    def request_for(self, settings: Json, files: Mapping[str, Path]) -> Json:
-        """Return the arguments that describe these files to a host."""
+    def delivery_of(self, files: Mapping[str, Path]) -> Delivery:
         with ThreadPoolExecutor(_HASHES_AT_ONCE) as pool:
             checksums = dict(zip(files, pool.map(paths.memo().sha256, files.values()), strict=True))
-        return {
-            "settings": settings,
-            "checksums": checksums,
-            "sizes": {checksums[name]: file.stat().st_size for name, file in files.items()},
-            "sender_uid": self._sender_uid(),
-            "needs_rsync": self._connection.transport == "ssh",
-        }
+        sizes = {checksums[name]: file.stat().st_size for name, file in files.items()}
+        return Delivery(checksums, sizes, self._sender_uid(), needs_rsync=self._connection.transport == "ssh")
+
+    def offer(self, module: str, settings: Json, delivery: Delivery) -> Receipt:
+        """Have the host admit what has arrived, and leave it able to receive the rest."""
+        receipt = from_json(Receipt, self.call_and_tell(module, settings=settings, delivery=asdict(delivery)))
+        if manager := receipt.rsync_installer:
+            if not self._task.check_mode:
+                self._install_rsync(manager)
+            was = "would be" if self._task.check_mode else "was"
+            Display().warning(f"{self.host}: rsync {was} installed with {manager}, to receive files.")
+        return receipt
 
     def deliver(
         self,
@@ -60,17 +73,13 @@ class DeliveringAction(Action):
         what: str,
         instead: str,
         checking: Future[None] | None = None,
-    ) -> tuple[bool, Json]:
-        """Return whether the host changed, and the module's last result.
-
-        `checking` may run beside the copy. If it fails the copy stops, and the host admits nothing.
-        """
-        request = self.request_for(settings, files)
-        by_checksum = {request["checksums"][name]: file for name, file in files.items()}
-        result = self.call_and_tell(module, **request)
-        changed = bool(result.get("changed"))
+    ) -> Receipt:
+        """`checking` may run beside the copy. If it fails the copy stops, and the host admits nothing."""
+        delivery = self.delivery_of(files)
+        by_checksum = {delivery.checksums[name]: file for name, file in files.items()}
+        first = receipt = self.offer(module, settings, delivery)
         for attempt in range(_ATTEMPTS + 1):
-            missing = {checksum: by_checksum[checksum] for checksum in result["missing"]}
+            missing = {checksum: by_checksum[checksum] for checksum in receipt.missing}
             if not missing or self._task.check_mode:
                 break
             if attempt == _ATTEMPTS:
@@ -79,11 +88,37 @@ class DeliveringAction(Action):
                     "Check that nothing is still writing to it, and the host's disk and memory."
                 )
             self.require_route(what, instead)
-            self._send(missing, result["inbox"], checking)
+            self._send(missing, receipt.inbox, checking)
             if checking:
                 checking.result()
-            result = self.call_and_tell(module, **request)
-        return changed, result
+            receipt = self.offer(module, settings, delivery)
+        return replace(receipt, changed=first.changed)
+
+    def _install_rsync(self, manager: str) -> None:
+        # The lists at hand come first, since one broken repository fails an update. A fresh image has none.
+        is_apt = manager == "apt-get"
+        for options in [{**_APT, "update_cache": update} for update in (False, True)] if is_apt else [{}]:
+            if not self._failure_of("package", name="rsync", state="present", **options):
+                return
+        # That module has no backend for yum, zypper or RHEL 8's dnf, and apt's needs python3-apt from a mirror.
+        careful = ["--no-install-recommends", "--no-remove"] if is_apt else []
+        if failure := self._failure_of("command", argv=[manager, "install", "-y", *careful, "rsync"]):
+            raise DeployError(
+                f"rsync is not installed on the host, and {manager} could not install it. Run `sudo {manager} install "
+                f"rsync` there once it can reach a mirror, or copy the package there. {redact(failure)}"
+            )
+
+    def _failure_of(self, builtin: str, **arguments: object) -> str | None:
+        """Run one of Ansible's own actions on the host."""
+        task = self._task.copy()
+        task.action, task.args = f"ansible.builtin.{builtin}", arguments
+        task.environment = [*(task.environment or ()), _UNATTENDED]
+        context = (self._connection, self._play_context, self._loader, self._templar, self._shared_loader_obj)
+        try:
+            result = action_loader.get(task.action, task, *context).run(task_vars=self._variables)
+        except AnsibleActionFail as error:
+            return str(error)
+        return str(result.get("stderr") or result.get("msg")) if result.get("failed") or result.get("rc") else None
 
     def _send(self, files: Mapping[str, Path], inbox: str, checking: Future[None] | None) -> None:
         if self.is_local:

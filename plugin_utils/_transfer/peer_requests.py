@@ -11,6 +11,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from ...module_utils._core.files import read_record, short_digest, waiting_turn, write_record
+from ...module_utils._core.serial import from_json
+from ...module_utils._core.transfer import Receipt
 from .._controller import paths
 
 
@@ -18,12 +20,9 @@ from .._controller import paths
 class PeerRequest:
     host: str
     ssh: list[str]
-    python: str
-    inbox: str
-    blobs: str
     # One model's files on the controller, by checksum.
     files: dict[str, str]
-    missing: list[str]
+    receipt: Receipt
 
     def submit(self) -> None:
         write_record(_folder() / f"{short_digest([self.host, self.files])}.json", asdict(self))
@@ -39,6 +38,6 @@ def collected(hosts: Sequence[str]) -> Iterator[list[PeerRequest]]:
     with waiting_turn(_folder() / "lock"):
         requests = []
         for path in _folder().glob("*.json"):
-            requests.append(PeerRequest(**(read_record(path) or {})))
+            requests.append(from_json(PeerRequest, read_record(path) or {}))
             path.unlink()
         yield [request for host in hosts for request in requests if request.host == host]

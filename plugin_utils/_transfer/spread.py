@@ -31,11 +31,11 @@ class Spread:
     def __init__(self, requests: Sequence[PeerRequest], warn: Callable[[str], None]) -> None:
         self._warn = warn
         self._requests = {request.host: request for request in requests}
-        self._files = {each: Path(request.files[each]) for request in requests for each in request.missing}
+        self._files = {each: Path(request.files[each]) for request in requests for each in request.receipt.missing}
         members = {host: Member(host) for host in self._requests}
         for request in requests:
-            members[request.host].wanted |= set(request.missing)
-            members[request.host].held |= set(request.files) - set(request.missing)
+            members[request.host].wanted |= set(request.receipt.missing)
+            members[request.host].held |= set(request.files) - set(request.receipt.missing)
         self._members = {member.name: member for member in taking_part(list(members.values()))}
         self._sessions: dict[str, RelaySession] = {}
         self._reports: queue.Queue[tuple[str, Json | None]] = queue.Queue()
@@ -80,9 +80,9 @@ class Spread:
             while logging_in() >= _LOGINS_AT_ONCE:
                 self._listen()
             request = self._requests[host]
-            self._sessions[host] = RelaySession(host, request.ssh, request.python, self._reports)
+            self._sessions[host] = RelaySession(host, request.ssh, str(request.receipt.python), self._reports)
             files = {"wanted": {each: described[each] for each in member.wanted}, "held": [*member.held & {*described}]}
-            self._sessions[host].order({"inbox": request.inbox, "blobs": request.blobs, **files})
+            self._sessions[host].order({"inbox": request.receipt.inbox, "blobs": request.receipt.blobs, **files})
         while logging_in():
             self._listen()
         for member in self._living():
@@ -99,7 +99,7 @@ class Spread:
         source = chains.source(member, checksum)
         if source is None:
             request = self._requests[host]
-            self._pushes[host] = checksum, Rsync({checksum: self._files[checksum]}, request.inbox, request.ssh)
+            self._pushes[host] = checksum, Rsync({checksum: self._files[checksum]}, request.receipt.inbox, request.ssh)
         elif (promised := chains.length(source, checksum)) > chains.length(member, checksum):
             self._idle.remove(host)
             self._sources[host] = source.name

@@ -21,6 +21,7 @@ dpkg --purge rsync
 cd /srv/debs
 printf 'Package: rsync\\nVersion: 1\\nArchitecture: all\\nMaintainer: none\\nDescription: rsync\\n' > Packages
 cp Packages /srv/package/DEBIAN/control
+printf '#!/bin/sh\\necho $NEEDRESTART_SUSPEND > /srv/suspended\\n' | install /dev/stdin /srv/package/DEBIAN/postinst
 dpkg-deb --build /srv/package rsync.deb
 printf 'Filename: ./rsync.deb\\nSize: %s\\n' $(stat -c %s rsync.deb) >> Packages
 echo SHA256: $(sha256sum rsync.deb | cut -c-64) >> Packages
@@ -72,4 +73,5 @@ def test_a_bare_host_gets_rsync_or_is_told_what_to_install(lab, install):
 
     host.sh("echo 'deb [trusted=yes] file:/srv/debs ./' > /etc/apt/sources.list")
     install().succeeded().says("rsync was installed with apt-get")
+    assert host.sh("cat /srv/suspended") == "1"
     assert host.sh(VLLM) == VERSION
