@@ -1,6 +1,6 @@
 """Failures that people have reported in public, each caught while the old server still serves.
 
-docs/checks.md links to the reports.
+docs/testing.md links to the reports.
 """
 
 import json
