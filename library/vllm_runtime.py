@@ -1,11 +1,12 @@
 from __future__ import annotations
 
+from dataclasses import asdict
+
 from ..module_utils._core.files import Json
 from ..module_utils._core.layout import Layout
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._runtime.managed import ManagedRuntime
-from ..module_utils._runtime.provide import provide_managed
-from ..module_utils._runtime.runtime import Runtime
+from ..module_utils._runtime.provide import provide_managed, provide_own
 
 DOCUMENTATION = """
 module: vllm_runtime
@@ -15,6 +16,14 @@ description:
   - A host that cannot reach its package index is sent the wheels, which the controller fetches for it.
 extends_documentation_fragment:
   - dflash.deploy.common
+options:
+  cpu_constraints:
+    description: The versions of the CPU build's dependencies. The action plugin supplies them.
+    type: str
+    default: ""
+  uv:
+    description: A copy of uv on the host. The action plugin sends one where it is needed.
+    type: path
 """
 
 EXAMPLES = """
@@ -43,11 +52,12 @@ msg:
 def provide(module: Module) -> Json:
     settings = module.settings
     if settings.vllm_command:
-        own = Runtime.named(settings.vllm_command)
-        return {"command": str(own.command), "python": own.python, "version": None}
+        return asdict(provide_own(settings.vllm_command))
     runtime = ManagedRuntime.pinned(Layout.at(settings.root), settings.device, settings.vllm_version)
-    return provide_managed(runtime, module.check_mode)
+    return asdict(provide_managed(runtime, module.params["cpu_constraints"], module.params["uv"], module.check_mode))
 
 
 if __name__ == "__main__":
-    run_module(SETTINGS_ARGUMENT, provide)
+    run_module(
+        {**SETTINGS_ARGUMENT, "cpu_constraints": {"type": "str", "default": ""}, "uv": {"type": "path"}}, provide
+    )

@@ -14,11 +14,10 @@ from .._core.layout import Layout
 from .._host.commands import CommandError, run
 from .._host.processes import all_processes
 from . import cpu_build
-from .index import answering
-from .installer import Installer, cache_of
-from .recipe import Recipe, project_for
+from .recipe import Recipe
 from .sources import Sources
-from .wheel_platform import FETCHED_PYTHON, WheelPlatform, suitable_python
+from .uv import NO_ANSWER, UV_VERSION, Unreachable, Uv, list_files
+from .wheel_platform import FETCHED_PYTHON, WheelPlatform, no_python_error, suitable_python
 
 GPU_VERSION = "0.35.0"
 # Measured on x86-64, with bytecode.
@@ -52,6 +51,15 @@ class ManagedRuntime:
         return self._receipt.is_file()
 
     @property
+    def uv(self) -> Path:
+        return self.layout.tools / f"uv-{UV_VERSION}/bin/uv"
+
+    @property
+    def _cache(self) -> Path:
+        """Beside the environments, so that files are linked instead of copied, and one disk has to have room."""
+        return self.layout.tools / "uv-cache"
+
+    @property
     def _receipt(self) -> Path:
         return self.folder / "installed.json"
 
@@ -66,7 +74,7 @@ class ManagedRuntime:
     def check_room(self, bytes_to_arrive: int = 0) -> None:
         """The size of a version that is not pinned is unknown, and only what must arrive for it is counted."""
         whole = int(_GIB_INSTALLED.get((self.device, self.version), 0) * 2**30)
-        needed = max(0, whole - _bytes_under(cache_of(self.layout), self.folder)) + bytes_to_arrive
+        needed = max(0, whole - _bytes_under(self._cache, self.folder)) + bytes_to_arrive
         free = shutil.disk_usage(nearest_existing(self.folder.parent)).free
         if needed > free:
             raise DeployError(
@@ -74,38 +82,54 @@ class ManagedRuntime:
                 f"{free / 2**30:.1f} GiB free. Make room, or set dflash_root to a larger disk."
             )
 
-    def own_sources(self) -> Sources:
-        """Return this machine's package sources, or raise Unreachable."""
-        return answering(Sources.configured(), project_for(self.device))
-
     def turn(self) -> AbstractContextManager[None]:
         return waiting_turn(self.layout.runtimes / ".lock")
 
-    def install(self, sources: Sources | None = None) -> None:
-        self.check_host()
+    def install(self, uv: Uv, sources: Sources, cpu_constraints: str) -> None:
         with self.turn():
             if not self.installed:
-                self.build(sources or self.own_sources())
+                self.build(uv, sources, cpu_constraints)
 
-    def build(self, sources: Sources) -> None:
+    def build(self, uv: Uv, sources: Sources, cpu_constraints: str) -> None:
         """The caller has its turn."""
         self.check_room()
         self._refuse_if_in_use()
         # An environment cannot be moved into place, so the receipt, written last, marks it whole.
         shutil.rmtree(self.folder, ignore_errors=True)
-        python = suitable_python()
+        recipe = self.recipe()
+        # The server's user cannot write bytecode here, and would compile it again in every outage.
+        options = ["--compile-bytecode", "--link-mode=hardlink", f"--python={self.python}", *sources.uv_options()]
         try:
-            Installer(self.layout, self.recipe(), sources).build(self.folder, python[1] if python else None)
+            self._make_environment(uv, sources)
+            with list_files(recipe.lists(cpu_constraints)) as files:
+                words = ["pip", "install", "--requirements", *files, *options]
+                uv.run(uv.with_torch(sources, recipe), *words, env={"UV_CACHE_DIR": str(self._cache)})
         except CommandError as error:
+            # A firewall may admit the index, and not the server that has its files.
+            if NO_ANSWER.search(str(error)):
+                raise Unreachable(f"The wheels that {sources} lists cannot be reached. {error}") from error
             raise DeployError(
                 f"vLLM {self.version} could not be installed from {sources}. Check dflash_vllm_version and what "
                 f"that source holds, or set dflash_vllm_command. {error}"
             ) from error
+        # After a failure the cache stays, so that the next run resumes.
+        shutil.rmtree(self._cache, ignore_errors=True)
         if self.device == "cpu":
             cpu_build.add_makers_name(self.folder)
         # The receipt must not reach the disk before the files do. A plain sync would wait for every network disk.
         run(["sync", "-f", self.folder], timeout=None)
         write_record(self._receipt, {"version": self.version, "device": self.device}, PUBLIC)
+
+    def _make_environment(self, uv: Uv, sources: Sources) -> None:
+        python = suitable_python()
+        # A Python that uv fetches must be where the server's user can run it, not in root's home.
+        env = {"UV_CACHE_DIR": str(self._cache), "UV_PYTHON_INSTALL_DIR": str(self.layout.tools / "python")}
+        try:
+            uv.run(sources, "venv", "--python", python[1] if python else FETCHED_PYTHON, self.folder, env=env)
+        except CommandError as error:
+            if python:
+                raise
+            raise no_python_error(f"uv could not fetch one: {error}") from None
 
     def _refuse_if_in_use(self) -> None:
         for process in all_processes() if self.folder.exists() else ():

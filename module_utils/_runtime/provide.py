@@ -1,47 +1,87 @@
-"""Installing the managed vLLM from the host's own index or, failing that, from wheels that the controller sends."""
+"""Providing a vLLM: the operator's own, or ours from the host's index or from wheels that the controller sends."""
 
 from __future__ import annotations
 
+import os
 import shutil
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 
-from .._core.files import Json
+from .._core.files import write_atomically
 from .._core.transfer import Delivery, Receipt
 from .._store.store import Store, link_files, rsync_installer
 from . import cpu_build
 from .build_tools import build_tools_warning
-from .index import Unreachable
 from .managed import ManagedRuntime
+from .recipe import Recipe
+from .runtime import Runtime
 from .sources import Sources
-from .wheel_platform import no_python_error, suitable_python
+from .uv import Unreachable, Uv
+from .wheel_platform import WheelPlatform, no_python_error, suitable_python
 
 
-def provide_managed(runtime: ManagedRuntime, check_mode: bool) -> Json:
-    """With "wheels_for" in the result, the controller must carry on."""
+@dataclass(frozen=True)
+class WheelsRequest:
+    recipe: Recipe
+    # Why the host cannot fetch them itself.
+    reason: str
+
+
+@dataclass(frozen=True)
+class Provided:
+    """A host's answer. It is final unless it needs something from the controller."""
+
+    command: str
+    python: str | None
+    version: str | None
+    changed: bool = False
+    msg: str = ""
+    notices: list[str] = field(default_factory=list)
+    needs_uv: WheelPlatform | None = None
+    needs_wheels: WheelsRequest | None = None
+
+
+def provide_own(command: str) -> Provided:
+    runtime = Runtime.named(command)
+    return Provided(str(runtime.command), runtime.python, None)
+
+
+def provide_managed(runtime: ManagedRuntime, cpu_constraints: str, sent_uv: str | None, check_mode: bool) -> Provided:
     runtime.check_host()
     notices = [cpu_build.NOTICE] if runtime.device == "cpu" else []
+    present = Provided(str(runtime.command), str(runtime.python), runtime.version, notices=notices)
     if runtime.installed:
-        return {**_whereabouts(runtime), "notices": notices}
+        return present
     recipe, python = runtime.recipe(), suitable_python()
     runtime.check_room()
     if runtime.device != "cpu" and (warning := build_tools_warning(python[1] if python else None)):
         notices.append(warning)
+    absent = replace(present, python=None, changed=True)
+    if not sent_uv and not runtime.uv.exists():
+        return replace(absent, needs_uv=recipe.platform)
+    uv = _put_in_place(Path(sent_uv), runtime.uv, check_mode) if sent_uv else Uv(runtime.uv)
     action = f"{'Would install' if check_mode else 'Installed'} {recipe} in {runtime.folder}"
     try:
-        sources = runtime.own_sources()
+        sources = uv.reachable(recipe.project)
         if not check_mode:
-            runtime.install(sources)
-        outcome: Json = {"msg": f"{action}, from {sources}."}
+            runtime.install(uv, sources, cpu_constraints)
     except Unreachable as error:
         if python is None:
             raise no_python_error(str(error)) from error
-        outcome = {
-            "msg": f"{action}, from wheels that the controller fetches for {recipe.platform}. {error}",
-            "wheels_for": asdict(recipe.platform),
-            "unreachable": str(error),
-        }
-    return {"changed": True, **_whereabouts(runtime), **outcome, "notices": notices}
+        msg = f"{action}, from wheels that the controller fetches for {recipe.platform}. {error}"
+        return replace(absent, msg=msg, needs_wheels=WheelsRequest(recipe, str(error)))
+    return replace(absent if check_mode else present, changed=True, msg=f"{action}, from {sources}.")
+
+
+def _put_in_place(sent: Path, place: Path, check_mode: bool) -> Uv:
+    if check_mode:
+        # A plan leaves nothing under dflash_root, and Ansible's temporary folder may be mounted noexec.
+        place = Path(f"/proc/{os.getpid()}/fd/{os.memfd_create('uv')}")
+        place.write_bytes(sent.read_bytes())
+    else:
+        write_atomically(place, sent.read_bytes(), 0o755)
+    return Uv(place)
 
 
 def install_from_wheels(runtime: ManagedRuntime, delivery: Delivery) -> Receipt:
@@ -67,10 +107,6 @@ def _build_from_store(runtime: ManagedRuntime, checksums: Mapping[str, str]) -> 
     folder = runtime.layout.tools / "wheels"
     shutil.rmtree(folder, ignore_errors=True)
     link_files(folder, {name: str(runtime.layout.blobs / checksum) for name, checksum in checksums.items()}, False)
-    runtime.build(Sources(find_links=[folder.as_uri()]))
+    # The controller chose these wheels under the constraints.
+    runtime.build(Uv(runtime.uv), Sources(find_links=[folder.as_uri()]), cpu_constraints="")
     shutil.rmtree(folder)
-
-
-def _whereabouts(runtime: ManagedRuntime) -> Json:
-    python = str(runtime.python) if runtime.installed else None
-    return {"command": str(runtime.command), "python": python, "version": runtime.version}

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import quote, unquote
 
@@ -84,6 +84,10 @@ class Sources:
     def urls(self) -> list[str]:
         return [*([self.index] if self.index else []), *self.extra_indexes, *self.find_links]
 
+    def only(self, url: str) -> Sources:
+        links = [url] if url in self.find_links else []
+        return replace(self, index=None if links else url, extra_indexes=[], find_links=links)
+
     def redact(self, text: str) -> str:
         logins = filter(None, (split_login(url)[1] for url in (*self.urls, *self.proxies.values())))
         # A user with no password is a token.
@@ -110,4 +114,16 @@ class Sources:
         }
         replaced = (*_PROXY_VARIABLES, "uv_default_index", "uv_index_url", "uv_extra_index_url")
         inherited = {name: value for name, value in os.environ.items() if name.lower() not in replaced}
+        return {**inherited, **{name: value for name, value in settings.items() if value}}
+
+    def pip_environment(self) -> dict[str, str]:
+        """For downloading links. pip sends a login only to the server of an index that names it."""
+        inherited = {name: value for name, value in self.uv_environment().items() if not name.startswith("PIP_")}
+        settings = {
+            "PIP_CONFIG_FILE": os.devnull,
+            "PIP_EXTRA_INDEX_URL": " ".join(self.urls),
+            "PIP_TRUSTED_HOST": " ".join(self.trusted_hosts),
+            "PIP_CLIENT_CERT": self.client_cert,
+            "REQUESTS_CA_BUNDLE": self.cert,
+        }
         return {**inherited, **{name: value for name, value in settings.items() if value}}

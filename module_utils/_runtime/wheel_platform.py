@@ -15,6 +15,7 @@ PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 FETCHED_PYTHON = "3.12"
 MACHINES = ("x86_64", "aarch64")
 OLDEST_GLIBC = 28
+_GLIBCS_THAT_UV_NAMES = (28, *range(31, 41))
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,11 @@ class WheelPlatform:
 
     def __str__(self) -> str:
         return f"Python {self.python} on {self.machine} with glibc 2.{self.glibc}"
+
+    def uv_options(self) -> list[str]:
+        glibc = max(known for known in _GLIBCS_THAT_UV_NAMES if known <= self.glibc)
+        target = [f"--python-version={self.python}", f"--python-platform={self.machine}-manylinux_2_{glibc}"]
+        return [*target, "--only-binary=:all:", "--no-python-downloads"]
 
     @classmethod
     def here(cls, python: str) -> WheelPlatform:

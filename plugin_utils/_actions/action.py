@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+from pathlib import Path
 from typing import Any
 
 from ansible.plugins.action import ActionBase
@@ -60,6 +61,13 @@ class Action(ActionBase):
 
     def value_of(self, name: str) -> Any:
         return self._templar.template(self._variables.get(name))
+
+    def upload(self, file: Path) -> str:
+        """Copy a file as Ansible copies a module, over any connection. Return its path, which lasts for this task."""
+        folder = self._connection._shell.tmpdir or self._make_tmp_path()
+        path = str(self._transfer_file(str(file), self._connection._shell.join_path(folder, file.name)))
+        self._fixup_perms2((folder, path))
+        return path
 
     def call(self, module: str, **arguments: Any) -> Json:
         """Run one of our modules on the host."""

@@ -1,9 +1,6 @@
 """Installing on hosts that have no route out, no pip, and at first no rsync."""
 
-from pathlib import Path
-
 import pytest
-from uv import find_uv_bin
 
 from tests.support.lab import Lab, why_unavailable
 from tests.support.lab_hosts import LabHost, lab_controller
@@ -32,7 +29,7 @@ echo SHA256: $(sha256sum rsync.deb | cut -c-64) >> Packages
 def lab(request):
     if reason := why_unavailable():
         pytest.skip(reason)
-    with Lab().up(getattr(request, "param", 1), [Path(find_uv_bin()).parent]) as lab:
+    with Lab().up(getattr(request, "param", 1)) as lab:
         yield lab
 
 

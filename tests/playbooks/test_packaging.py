@@ -53,6 +53,8 @@ def test_pip_gives_the_command_and_the_playbooks(source, dist, install, host):
     # The demo itself takes minutes. These are the files that it and calibration start other interpreters on.
     files = "from dflash_deploy._demo import main, assets as a; print(*a._TRAINER.glob('*'), *a.CALIBRATION.glob('*'))"
     run("python", "-c", files).succeeded().says("site-packages", "trainer/__main__.py", "_calibration/__main__.py")
+    pins = "from ansible_collections.dflash.deploy.plugins.plugin_utils._transfer import wheelhouse as w"
+    run("python", "-c", f"{pins}; print(w.cpu_constraints())").succeeded().says("transformers==")
 
 
 def test_the_galaxy_tarballs_roles_work_from_the_manuals_own_playbook(dist, install, host, tmp_path):

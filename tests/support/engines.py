@@ -14,6 +14,7 @@ from huggingface_hub import snapshot_download
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import waiting_turn
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.managed import ManagedRuntime
+from ansible_collections.dflash.deploy.plugins.plugin_utils._transfer.wheelhouse import install_here
 
 CACHE = Path.home() / ".cache/dflash-deploy"
 SGLANG_RECIPE = Path(__file__).resolve().parents[1] / "engines/sglang_cpu"
@@ -52,14 +53,14 @@ SGLANG_ARGS = {
 def vllm_runtime():
     """Return the demo's own vLLM, so that it is installed only once."""
     runtime = ManagedRuntime.pinned(Layout.at(str(CACHE / "demo/root")), "cpu")
-    runtime.install()
+    install_here(runtime)
     return runtime
 
 
 def gpu_runtime():
     """Return the makers' own pinned vLLM. The first call takes minutes and about 10 GB."""
     runtime = ManagedRuntime.pinned(Layout.at(str(CACHE / "tests/gpu")), "cuda")
-    runtime.install()
+    install_here(runtime)
     return runtime
 
 

@@ -6,7 +6,6 @@ import functools
 import hashlib
 import http.client
 import selectors
-import shlex
 import socket
 import ssl
 import subprocess
@@ -15,9 +14,7 @@ import zipfile
 from http.server import BaseHTTPRequestHandler, SimpleHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, urlsplit
 
-from uv import find_uv_bin
-
-from ansible_collections.dflash.deploy.plugins.module_utils._runtime.recipe import UV_VERSION
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime.uv import UV_VERSION
 
 VERSION = "0.1.0"
 PASSWORD = "p@ss/w0rd-sesame"
@@ -75,11 +72,10 @@ def write_vllm(index, version=VERSION, project="vllm", requires=("kernels", "mod
 
 
 def write_index(index):
-    """Its uv hands over to the real one beside this interpreter, so a lab must share that folder."""
     write_vllm(index)
     write_wheel(index, "modern", "1.0", {"modern.py": ""})
-    uv = {f"uv-{UV_VERSION}.data/scripts/uv": f'#!/bin/sh\nexec {shlex.quote(find_uv_bin())} "$@"\n'}
     for machine in ("x86_64", "aarch64"):
+        uv = {f"uv-{UV_VERSION}.data/scripts/uv": f"uv for {machine}"}
         write_wheel(index, "uv", UV_VERSION, uv, f"py3-none-manylinux2014_{machine}")
         write_wheel(index, "kernels", "1.0", {"kernels.py": ""}, f"cp311-abi3-manylinux_2_28_{machine}")
         write_wheel(index, "kernels", "2.0", {"kernels.py": ""}, f"cp311-abi3-manylinux_2_40_{machine}")

@@ -19,6 +19,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._runtime import cpu_
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.managed import ManagedRuntime
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
 from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting.summary import render
+from ansible_collections.dflash.deploy.plugins.plugin_utils._transfer.wheelhouse import install_here
 
 from . import assets
 from .narration import Narrator
@@ -99,7 +100,7 @@ class _Demo:
         with self._narrator.step("Install vLLM into an environment of its own") as report:
             self._narrator.detail(cpu_build.NOTICE)
             report("already installed" if self._runtime.installed else "installing about 2.5 GB, the first time only")
-            self._runtime.install()
+            install_here(self._runtime)
 
     def _fetch_target(self) -> Path:
         with self._narrator.step(f"Fetch the target model, {assets.TARGET} (270 MB)"):
