@@ -17,6 +17,8 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          # tests/released runs an earlier commit.
+          fetch-depth: 0
       - name: Make room for PyTorch and vLLM
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - name: Test, as root for the lab's hosts

@@ -12,12 +12,21 @@ from pathlib import Path
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
 from tests.support.balancers import haproxy_command
 from tests.support.command import command, finish, start
+from tests.support.fleet import serving_fleet
 from tests.support.gpus import STANDINS, Gpus
 from tests.support.holds import Hold
 from tests.support.lab import Lab
 from tests.support.lab_hosts import PORT, LabHost, lab_controller
 from tests.support.models import write_drafter, write_target
-from tests.support.released import RECORDED, running_from, tree_of
+from tests.support.released import (
+    RECORDED,
+    commands_without_a_host,
+    init_arguments,
+    key_paths,
+    running_from,
+    surface_of,
+    tree_of,
+)
 
 # Each is an instance of its own, with a GPU and a port.
 KINDS = ["unit", "process", "tmux", "program", "container"]
@@ -101,7 +110,24 @@ def record_host(tree, folder, output):
         assert finish(deploy).json["ok"]
 
 
+def json_keys(tree, folder):
+    """Take the steps of test_upgrade.py."""
+    with serving_fleet(1, folder) as (_, today):
+        controller = running_from(tree, today)
+        steps = ["deploy", "status", "verify", "logs", "history", "plan", "deploy unchanged", "rollback"]
+        said = {name: command(controller, name.split()[0], "--json") for name in steps}
+        assert command(controller, "deploy").status == 0
+        said["remove"] = command(controller, "remove", "--json")
+        said["init"] = command(controller, "init", "--json", *init_arguments(controller))
+        for name, arguments in commands_without_a_host(folder).items():
+            said[name] = command(controller, name, "--json", *arguments)
+    return {name: sorted(key_paths(each.json)) for name, each in said.items()}
+
+
 if __name__ == "__main__":
     (commit,) = sys.argv[1:]
-    with tempfile.TemporaryDirectory() as scratch:
-        record_host(tree_of(commit), Path(scratch), RECORDED.with_name(commit) / "host")
+    tree, output = tree_of(commit), RECORDED.with_name(commit)
+    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
+        record_host(tree, Path(first), output / "host")
+        (output / "json-keys.json").write_text(json.dumps(json_keys(tree, Path(second)), indent=1) + "\n")
+    (output / "surface.txt").write_text(surface_of(tree))

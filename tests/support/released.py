@@ -1,12 +1,18 @@
 """The released commit's own code, and what was recorded from it."""
 
 import copy
+import json
+import os
 import subprocess
+import sys
+import zipfile
 
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import waiting_turn
 from tests.support.engines import CACHE
+from tests.support.gpus import STANDINS
+from tests.support.models import write_drafter, write_target
 from tests.support.playbooks import REPO
 
 COMMIT = "49be27d"
@@ -42,8 +48,47 @@ def running_from(tree, controller):
     return other
 
 
+def is_released(agent):
+    """Only the released agent has this package."""
+    with zipfile.ZipFile(agent) as archive:
+        return "dflash_agent/_releases/state.py" in archive.namelist()
+
+
+def surface_of(tree):
+    env = {**os.environ, "PYTHONPATH": import_path(tree)}
+    return subprocess.check_output([sys.executable, REPO / "tests/released/surface.py", tree], env=env, text=True)
+
+
+def commands_without_a_host(folder):
+    """Return the arguments, by command, with which their --json keys were recorded."""
+    python = folder / "python"
+    python.write_text(f"#!/bin/sh\nexec {sys.executable} {STANDINS / 'calibration.py'} {folder / 'job.json'}\n")
+    python.chmod(0o755)
+    models = [write_drafter(folder / "files/drafter.safetensors"), "--target", write_target(folder / "files/target")]
+    return {
+        "config": models,
+        "calibrate": [*models, "--python", python],
+        "translate": ["--", "sglang", "serve", "acme/chat", "--tp", "2", "--log-level", "info"],
+    }
+
+
+def init_arguments(controller):
+    return [
+        "deploy@h1",
+        "-b",
+        f"--ssh-common-args={controller.hosts['h1']['ansible_ssh_common_args']}",
+        "-o",
+        "new.yml",
+    ]
+
+
+def lost_keys(name, printed):
+    """Return the keys that the released command printed with --json, and that are not in this output."""
+    return sorted(set(json.loads((RECORDED / "json-keys.json").read_text())[name]) - key_paths(printed))
+
+
 def key_paths(value, path=""):
-    """Return every key of a JSON value, as hosts.h1.releases[].id."""
+    """Return every key of a JSON value, as .hosts.h1.releases[].id."""
     if isinstance(value, list):
         return {each for item in value for each in key_paths(item, f"{path}[]")}
     if isinstance(value, dict):
