@@ -1,28 +1,39 @@
-"""Asking the Hugging Face hub from a host, which has no huggingface_hub. The token is the host's own."""
+"""Asking the Hugging Face hub from a host, with the host's own token.
+
+huggingface_hub cannot do this job. A fresh host has no copy and may have no package index, and the controller's
+copy needs Python 3.11. Its downloads also start again from nothing after an interrupted run.
+"""
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import http.client
 import json
 import os
 import re
 import shutil
+import socket
 import ssl
+import time
 import urllib.error
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TypeVar, cast
 from urllib.parse import quote, urlsplit
 
 from .._core.errors import DeployError
+from .._core.files import Json
 from .._core.secrets import redact
 from .._host.accounts import Account
 
+T = TypeVar("T")
+
 _TIMEOUT = 30
+_RETRIES = 5
+# The hub counts requests in windows of five minutes.
+_LONGEST_WAIT = 300
 
 
 class HubUnreachable(DeployError):
@@ -40,6 +51,11 @@ class HubFile:
         path = PurePosixPath(self.name)
         if path.is_absolute() or ".." in path.parts or not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", self.digest):
             raise ValueError(f"{self.name} has no valid name and checksum")
+
+
+def _file(entry: Json, name: str, git_hash: str) -> HubFile:
+    large = entry.get("lfs")
+    return HubFile(entry[name], entry["size"], large.get("sha256", large.get("oid")) if large else entry[git_hash])
 
 
 class _TokenStaysWithHub(urllib.request.HTTPRedirectHandler):
@@ -66,16 +82,28 @@ class HubClient:
             urllib.request.ProxyHandler(proxies), urllib.request.HTTPSHandler(context=trust), _TokenStaysWithHub
         )
 
-    def listing(self, repo: str, revision: str) -> tuple[str, list[HubFile]]:
+    def listing(self, repo: str, revision: str, retry: bool) -> tuple[str, list[HubFile]]:
         """Return the commit that a revision stands for, and its files."""
-        with self._get(repo, f"api/models/{repo}/revision/{quote(revision, safe='')}?blobs=true") as reply:
-            text = reply.read()
+
+        def ask(path: str) -> tuple[Any, str]:
+            def read() -> tuple[bytes, str]:
+                with self._open(f"api/models/{repo}/{path}") as reply:
+                    return reply.read(), reply.headers.get("Link", "")
+
+            text, link = self._retrying(repo, read, _RETRIES if retry else 0)
+            next_page = re.search(r'\?([^>]*)>; *rel="next"', link)
+            return json.loads(text), next_page[1] if next_page else ""
+
         try:
-            about = json.loads(text)
-            return about["sha"], [
-                HubFile(each["rfilename"], each["size"], each["lfs"]["sha256"] if each.get("lfs") else each["blobId"])
-                for each in about["siblings"]
-            ]
+            about, _ = ask(f"revision/{quote(revision, safe='')}?blobs=true")
+            if all("size" in each for each in about["siblings"]):
+                return about["sha"], [_file(each, "rfilename", "blobId") for each in about["siblings"]]
+            # Some mirrors give sizes and checksums only in the tree, which comes in pages.
+            files, query = [], "recursive=true"
+            while query:
+                page, query = ask(f"tree/{about['sha']}?{query}")
+                files += [_file(each, "path", "oid") for each in page if each["type"] == "file"]
+            return about["sha"], files
         except (ValueError, KeyError, TypeError) as error:
             raise DeployError(
                 f"{redact(self._endpoint)} gave no usable list of the files of {repo} ({error}). "
@@ -83,42 +111,50 @@ class HubClient:
             ) from None
 
     def resume(self, repo: str, commit: str, name: str, partial: Path) -> None:
-        start = partial.stat().st_size
-        with (
-            self._get(
-                repo, f"{repo}/resolve/{commit}/{quote(name)}", {"Range": f"bytes={start}-"} if start else {}
-            ) as reply,
-            partial.open("ab" if reply.status == http.HTTPStatus.PARTIAL_CONTENT else "wb") as file,
-        ):
-            shutil.copyfileobj(reply, file, 1 << 20)
+        def append() -> None:
+            start = partial.stat().st_size
+            with (
+                self._open(f"{repo}/resolve/{commit}/{quote(name)}", start) as reply,
+                partial.open("ab" if reply.status == http.HTTPStatus.PARTIAL_CONTENT else "wb") as file,
+            ):
+                shutil.copyfileobj(reply, file, 1 << 20)
+                if reply.length:
+                    raise http.client.IncompleteRead(b"")
 
-    @contextlib.contextmanager
-    def _get(
-        self, repo: str, path: str, headers: Mapping[str, str] | None = None
-    ) -> Iterator[http.client.HTTPResponse]:
-        login = {"Authorization": f"Bearer {self._token}"} if self._token else {}
-        request = urllib.request.Request(f"{self._endpoint}/{path}", headers={**login, **(headers or {})})
-        try:
-            with self._opener.open(request, timeout=_TIMEOUT) as reply:
-                yield reply
-        except urllib.error.HTTPError as error:
-            if error.code not in (401, 403, 404):
-                raise self._unreachable(error) from None
+        self._retrying(repo, append, _RETRIES, progress=lambda: partial.stat().st_size)
+
+    def _open(self, path: str, start: int = 0) -> http.client.HTTPResponse:
+        headers = {"Authorization": f"Bearer {self._token}"} if self._token else {}
+        headers |= {"Range": f"bytes={start}-"} if start else {}
+        request = urllib.request.Request(f"{self._endpoint}/{path}", headers=headers)
+        return cast(http.client.HTTPResponse, self._opener.open(request, timeout=_TIMEOUT))
+
+    def _retrying(self, repo: str, request: Callable[[], T], retries: int, progress: Callable[[], int] = int) -> T:
+        """Only failures in a row count, so a large file gets through any number of broken connections."""
+        failures, furthest = 0, progress()
+        while True:
+            try:
+                return request()
+            except (OSError, http.client.HTTPException, ValueError) as error:
+                if progress() > furthest:
+                    failures, furthest = 0, progress()
+                if failures == retries or not _is_transient(error):
+                    raise self._explained(repo, error) from None
+                time.sleep(_wait_asked_by(error) or 2**failures)
+                failures += 1
+
+    def _explained(self, repo: str, error: Exception) -> Exception:
+        if isinstance(error, urllib.error.HTTPError) and error.code in (401, 403, 404):
             token = "this host's token" if self._token else "a host with no token"
-            raise DeployError(
+            return DeployError(
                 f"The hub has no {repo}, or none for {token} (HTTP {error.code}). Correct the name, give the host an "
                 "HF_TOKEN that opens it, or unset dflash_weights_from_hub to download on the controller."
-            ) from None
-        except OSError as error:
-            # A full disk has its own advice.
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                raise
-            raise self._unreachable(error) from None
-        except (http.client.HTTPException, ValueError) as error:
-            # Its text may quote a header.
-            raise self._unreachable(type(error).__name__) from None
-
-    def _unreachable(self, reason: object) -> HubUnreachable:
+            )
+        # A full disk has its own advice.
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            return error
+        # The text of any other error may quote a header.
+        reason = error if isinstance(error, OSError) else type(error).__name__
         return HubUnreachable(
             redact(
                 f"The host could not download from {self._endpoint} ({reason}). Running again resumes the download. "
@@ -126,6 +162,24 @@ class HubClient:
                 [self._token],
             )
         )
+
+
+def _is_transient(error: Exception) -> bool:
+    """A hub that cannot be reached at all is not waited for."""
+    if isinstance(error, urllib.error.HTTPError):
+        return error.code in (408, 429, 500, 502, 503, 504)
+    if isinstance(error, urllib.error.URLError):
+        return isinstance(error.reason, (ConnectionResetError, ssl.SSLEOFError))
+    return isinstance(error, (ConnectionError, socket.timeout, ssl.SSLError, http.client.IncompleteRead))
+
+
+def _wait_asked_by(error: Exception) -> int:
+    """The hub itself says when its limit lifts in `RateLimit: "api";r=0;t=55`."""
+    if not isinstance(error, urllib.error.HTTPError):
+        return 0
+    limit = error.headers.get("RateLimit", "") if error.code == http.HTTPStatus.TOO_MANY_REQUESTS else ""
+    asked = re.fullmatch(r"(\d+)", error.headers.get("Retry-After", "")) or re.search(r"\bt=(\d+)", limit)
+    return min(int(asked[1]), _LONGEST_WAIT) if asked else 0
 
 
 def _token(env: Mapping[str, str], home: str, account: Account) -> str:

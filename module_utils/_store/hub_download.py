@@ -35,16 +35,17 @@ class HubDownload:
         known = read_record(record) or {}
         if known and not check_mode:
             self._mark(known["checksums"])
+        # What was downloaded before must neither depend on the hub nor wait for it.
+        is_whole = self._is_whole(known.get("checksums", {}))
         try:
-            commit, files = self._hub.listing(self._repo, revision)
+            commit, files = self._hub.listing(self._repo, revision, retry=not is_whole)
         except HubUnreachable:
-            # What was downloaded before must not depend on the hub.
-            if not self._is_whole(known.get("checksums", {})):
+            if not is_whole:
                 raise
             return self._folder(known["checksums"]), False
         files = [file for file in files if _is_needed(file.name, kind)]
         listed = [asdict(file) for file in files]
-        if known.get("files") == listed and self._is_whole(known["checksums"]):
+        if known.get("files") == listed and is_whole:
             return self._folder(known["checksums"]), False
         if check_mode:
             return None, True
