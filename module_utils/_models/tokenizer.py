@@ -13,8 +13,6 @@ from .._core.errors import DeployError
 from .documents import read_document
 
 _USUAL_NAMES = ("<|MASK|>", "<|mask|>", "<mask>", "[MASK]")
-# tokenizer.json opens with its added tokens. Parsing the tens of megabytes after them would take a second.
-_OPENING_BYTES = 4 << 20
 
 
 def mask_token_id(folder: Path) -> int | None:
@@ -22,7 +20,7 @@ def mask_token_id(folder: Path) -> int | None:
     readers = {
         "tokenizer_config.json": _from_config,
         "added_tokens.json": read_document,
-        "tokenizer.json": _from_opening,
+        "tokenizer.json": _from_tokenizer,
     }
     added = _first_in(folder, readers) or {}
     return next((added[name] for name in ([named] if named else _USUAL_NAMES) if type(added.get(name)) is int), None)
@@ -45,10 +43,13 @@ def _from_config(path: Path) -> dict[str, int]:
     return {token["content"]: int(number) for number, token in read_document(path)["added_tokens_decoder"].items()}
 
 
-def _from_opening(path: Path) -> dict[str, int]:
-    with path.open("rb") as file:
-        opening = file.read(_OPENING_BYTES)
-    text = opening.decode(json.detect_encoding(opening), errors="replace")
-    key = re.search(r'"added_tokens"\s*:\s*', text)
-    tokens = json.JSONDecoder().raw_decode(text, key.end())[0] if key else []
-    return {token["content"]: token["id"] for token in tokens}
+def _from_tokenizer(path: Path) -> dict[str, int]:
+    return {token["content"]: token["id"] for token in json.loads(path.read_bytes(), cls=_AddedTokens)}
+
+
+class _AddedTokens(json.JSONDecoder):
+    """tokenizer.json opens with its added tokens. Parsing the tens of megabytes after them would take a second."""
+
+    def decode(self, s: str, _w: object = None) -> Any:
+        key = re.search(r'"added_tokens"\s*:\s*', s)
+        return self.raw_decode(s, key.end())[0] if key else []

@@ -14,6 +14,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Me
 from ansible_collections.dflash.deploy.plugins.module_utils._models.header import read_header
 from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Drafter
 from ansible_collections.dflash.deploy.plugins.module_utils._models.scan import scan
+from ansible_collections.dflash.deploy.plugins.module_utils._models.tokenizer import mask_token_id
 from ansible_collections.dflash.deploy.plugins.module_utils._operations import locate
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.drafter_folder import fill_folder
 from tests.support.models import drafter_shapes, put_in_hub_cache, random_tensors, write_sparse, write_weights
@@ -52,6 +53,20 @@ def test_configs_saved_on_windows(config, drafter, target, encoding):
     for folder, document in documents.items():
         (folder / "config.json").write_text(json.dumps(document, indent=2), encoding=encoding, newline="\r\n")
     assert config(drafter).json["config"] == expected
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_tokenizer_saved_on_windows(tmp_path, encoding):
+    tokens = {"added_tokens": [{"id": 11, "content": "é▁"}, {"id": 12, "content": "<|MASK|>"}]}
+    text = json.dumps(tokens, indent=2, ensure_ascii=False)
+    (tmp_path / "tokenizer.json").write_text(text, encoding=encoding, newline="\r\n")
+    assert mask_token_id(tmp_path) == 12
+
+
+@pytest.mark.parametrize("text", ["", "<!DOCTYPE html>", "Access to model is restricted."])
+def test_a_failed_download_saved_with_a_byte_order_mark_is_passed_over(config, drafter, text):
+    drafter.with_name("config.json").write_text(text, encoding="utf-8-sig")
+    assert "is empty or a failed download" in config(drafter).json["notes"][0]
 
 
 def test_shards_with_a_prefix_are_staged_under_plain_names(config, drafter, tmp_path):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import codecs
 import contextlib
 import getpass
 import json
@@ -11,6 +10,7 @@ import os
 import re
 import sys
 import warnings
+from pathlib import Path
 
 import yaml
 from ansible.config.manager import find_ini_config_file
@@ -84,7 +84,8 @@ def _inventories(arguments: argparse.Namespace) -> list[str]:
     for path in arguments.inventory:
         if "," not in path and not os.path.exists(os.path.expanduser(path)):
             raise DeployError(f"The inventory {path} does not exist. `dflash-deploy init HOST` writes one.")
-        if os.path.isfile(file := os.path.expanduser(path)) and _is_ini_with_bom(file):
+        # Ansible reads this file, not we, and would only say that a host range is wrong.
+        if (file := Path(os.path.expanduser(path))).is_file() and file.read_bytes().startswith("[".encode("utf-8-sig")):
             raise DeployError(f"Ansible cannot read {path}, which begins with a byte-order mark. Save it without one.")
     if arguments.hosts or arguments.inventory:
         return list(arguments.inventory)
@@ -96,12 +97,6 @@ def _inventories(arguments: argparse.Namespace) -> list[str]:
             "or write one with `dflash-deploy init HOST`."
         )
     return []
-
-
-def _is_ini_with_bom(path: str) -> bool:
-    """Ansible would only say that a host range is wrong."""
-    with open(path, "rb") as file:
-        return file.read(4) == codecs.BOM_UTF8 + b"["
 
 
 def _as_document(variables: str) -> str:
