@@ -38,11 +38,15 @@ def rebuilt_from(arguments: argparse.Namespace, measure: Measure | None = None) 
     return rebuild_config(tensors, drafter.facts(), target.facts(), clues, hints, measure)
 
 
+def render(config: Json) -> str:
+    template = jinja2.Template(TEMPLATE.read_text(), trim_blocks=True, undefined=jinja2.StrictUndefined)
+    return str(template.render(drafter_config=config))
+
+
 def show(rebuilt: Rebuilt, as_json: bool, **extra: object) -> None:
     for note in rebuilt.notes:
         print(note, file=sys.stderr)
-    template = jinja2.Template(TEMPLATE.read_text(), trim_blocks=True, undefined=jinja2.StrictUndefined)
-    text = template.render(drafter_config=rebuilt.config)
+    text = render(rebuilt.config)
     if as_json:
         fields = {name: asdict(field) for name, field in rebuilt.fields.items()}
         report = {"config": json.loads(text), "guessed": rebuilt.guessed, "fields": fields, "notes": rebuilt.notes}
