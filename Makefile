@@ -61,7 +61,7 @@ bench: setup-all
 	$(BIN)/python -m benchmarks $(PARTS)
 
 docs: setup
-	$(BIN)/python docs/settings.py > docs/settings.md
+	$(BIN)/python docs/settings.py
 
 # ansible-galaxy skips links that lead out of the collection, so it is given a copy.
 DIST ?= dist

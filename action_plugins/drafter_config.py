@@ -13,11 +13,16 @@ from ..module_utils._drafter.rebuild import Rebuilt
 from ..module_utils._runtime.calibration import Question
 from ..plugin_utils._actions.action import Action
 from ..plugin_utils._actions.drafter_config import Hints, rebuild_config
-from ..plugin_utils._controller import paths
+from ..plugin_utils._controller import ansible_internals, paths
+from ..plugin_utils._controller.host_run import HostRun
 
 
 class ActionModule(Action):
     is_staging_step = True
+    setting_options = ("drafter_config", "calibrate")
+
+    def note(self, run: HostRun, result: Json) -> None:
+        run.config_fields, run.guessed = result["fields"], result["guessed"]
 
     def work(self, arguments: Json, variables: Json) -> Json:
         # Ansible's own subclasses of int and list would fail the exact type checks.
@@ -66,7 +71,7 @@ class ActionModule(Action):
 
         # A misfit is remembered for this run alone, since another target may have the same config and size.
         remembered = functools.partial(paths.memo().recall, asked, on_host, keep=lambda result: result["fits"])
-        return Memo(paths.this_run() / "memo").recall(asked, remembered)
+        return Memo(ansible_internals.run_folder() / "memo").recall(asked, remembered)
 
     def _show(self, rebuilt: Rebuilt, is_awaiting: bool) -> None:
         lines = [f"{self.host}: {note}" for note in rebuilt.notes]

@@ -2,6 +2,7 @@ from __future__ import annotations
 
 from ..module_utils._core.files import Json
 from ..plugin_utils._actions.action import Action
+from ..plugin_utils._controller.host_run import runs_of
 from ..plugin_utils._reporting.overview import host_entry, render
 from ..plugin_utils._reporting.scrape_targets import update_targets
 
@@ -10,11 +11,12 @@ class ActionModule(Action):
     _requires_connection = False
 
     def work(self, arguments: Json, variables: Json) -> Json:
-        subject, hostvars = arguments["of"], variables["hostvars"]
-        hosts = {name: host_entry(hostvars[name]["__dflash_read"]) for name in variables["ansible_play_hosts_all"]}
+        subject, runs = arguments["of"], runs_of(variables["ansible_play_hosts_all"])
         if subject == "prometheus":
-            result = update_targets(hosts, hostvars, variables["groups"]["gpu_hosts"], self._task.check_mode)
+            result = update_targets(
+                runs, variables["hostvars"], variables["groups"]["gpu_hosts"], self._task.check_mode
+            )
         else:
-            result = {"hosts": hosts, "text": render(subject, hosts)}
+            result = {"hosts": {name: host_entry(run) for name, run in runs.items()}, "text": render(subject, runs)}
         self._display.display(result["text"])
         return result

@@ -4,4 +4,5 @@ from ..plugin_utils._actions.switching import Switching
 
 
 class ActionModule(Switching):
-    module = "dflash.deploy.remove"
+    module = "remove"
+    setting_options = (*Switching.setting_options, "rollback_to")

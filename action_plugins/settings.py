@@ -1,9 +1,11 @@
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 from ..module_utils._core.files import Json
+from ..module_utils._core.settings import Settings
 from ..plugin_utils._actions.action import Action
+from ..plugin_utils._controller.host_run import HostRun
 from ..plugin_utils._controller.settings import read_settings
 from ..plugin_utils._fleet.identity import this_run
 
@@ -18,7 +20,11 @@ class ActionModule(Action):
         stops_after = "cutover" if "all" in tags else "stage" if "stage" in tags else "weights"
         names = [settings["balancer_backend"]] if settings["balancer_backend"] else self._names()
         context = {"operation": operation, "stops_after": stops_after, "run": asdict(this_run()), "host_names": names}
-        return {"settings": {**settings, **context}}
+        checked, run = Settings.from_dict({**settings, **context}), HostRun.of(self.host)
+        # Each play of a playbook may check the settings again.
+        is_continued = run and run.settings.operation == operation
+        (replace(run, settings=checked) if run and is_continued else HostRun(checked)).save(self.host)
+        return {"settings": asdict(checked)}
 
     def _names(self) -> list[str]:
         names = map(self.value_of, ("inventory_hostname", "inventory_hostname_short", "ansible_host"))

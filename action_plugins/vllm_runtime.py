@@ -7,15 +7,20 @@ from ..module_utils._core.files import Json
 from ..module_utils._core.serial import from_json
 from ..module_utils._runtime.provide import Provided, WheelsRequest
 from ..plugin_utils._actions.delivery import DeliveringAction
+from ..plugin_utils._controller import ansible_internals
 from ..plugin_utils._transfer.wheelhouse import cpu_constraints, uv_for, wheels_for
 
 
 class ActionModule(DeliveringAction):
+    setting_options = ("vllm_version", "vllm_command")
+
     def work(self, arguments: Json, variables: Json) -> Json:
         given = {"settings": arguments["settings"], "cpu_constraints": cpu_constraints()}
         provided = from_json(Provided, self.call_and_tell("vllm_runtime", **given))
         if platform := provided.needs_uv:
-            provided = from_json(Provided, self.call("vllm_runtime", **given, uv=self.upload(uv_for(platform))))
+            provided = from_json(
+                Provided, self.call("vllm_runtime", **given, uv=ansible_internals.upload(self, uv_for(platform)))
+            )
         python = provided.python
         if request := provided.needs_wheels:
             instead = f"{request.reason} Give the host a way there, or set dflash_vllm_command."

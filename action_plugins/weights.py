@@ -14,8 +14,9 @@ from ..module_utils._models.model import Drafter, Target
 from ..module_utils._models.shards import read_tensors
 from ..module_utils._operations.locate import describe, scan_once
 from ..plugin_utils._actions.delivery import DeliveringAction
-from ..plugin_utils._controller import paths
-from ..plugin_utils._transfer import hub, rsync
+from ..plugin_utils._controller import ansible_internals, paths
+from ..plugin_utils._controller.host_run import HostRun
+from ..plugin_utils._transfer import hub
 from ..plugin_utils._transfer.peer_requests import PeerRequest
 
 # A larger drafter is scanned while it is sent.
@@ -24,6 +25,12 @@ _LARGE_FLEET = 8
 
 
 class ActionModule(DeliveringAction):
+    setting_options = ("drafter", "drafter_remote_src", "drafter_sha256", "target", "target_remote_src")
+
+    def note(self, run: HostRun, result: Json) -> None:
+        run.deferred |= bool(result.get("deferred"))
+        run.has_weights |= self._task.args["kind"] == "target"
+
     def work(self, arguments: Json, variables: Json) -> Json:
         if arguments.get("found"):
             return {"model": arguments["found"], "on_host": True}
@@ -68,7 +75,7 @@ class ActionModule(DeliveringAction):
     def _host_paths(self, source: str | None, local: Path | None) -> list[str] | None:
         if source and self._settings[f"{self._kind}_remote_src"]:
             # `~` is the ssh user's home to most people, and the become user's to Ansible.
-            return [self._remote_expand_user(source, sudoable=False), source]
+            return [ansible_internals.expand_as_login_user(self, source), source]
         return [str(local)] if local and self._kind == "target" and self.is_local else None
 
     def _from_hub(self, source: str) -> Path | None:
@@ -98,7 +105,7 @@ class ActionModule(DeliveringAction):
         delivery = self.delivery_of(files)
         receipt = self.offer("_store", self._settings, delivery)
         by_checksum = {delivery.checksums[name]: str(file) for name, file in files.items()}
-        PeerRequest(self.host, rsync.ssh_command(self._connection), by_checksum, receipt).submit()
+        PeerRequest(self.host, ansible_internals.ssh_command(self._connection), by_checksum, receipt).submit()
         return receipt
 
     def _suggest_peers(self) -> None:

@@ -9,6 +9,9 @@ options:
 
     SWITCHING = """
 options:
+  balancers: {type: list, elements: str, description: Overrides C(dflash_balancers).}
+  drain_timeout: {type: int, description: Overrides C(dflash_drain_timeout).}
+  start_timeout: {type: int, description: Overrides C(dflash_start_timeout).}
   batch:
     description:
       - The hosts that switch together with this one, which its balancers cannot rely on.

@@ -7,7 +7,7 @@ DOCUMENTATION:
   positional: _input, chosen, hosts
   options:
     _input:
-      description: C(hostvars).
+      description: C(hostvars). Only its names are used, since the tasks keep their own record of how each host has fared.
       type: dict
       required: true
     chosen:

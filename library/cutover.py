@@ -3,7 +3,6 @@ from __future__ import annotations
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._operations.deploy import deploy
-from ..module_utils._operations.switching import Caller
 
 DOCUMENTATION = """
 module: cutover
@@ -11,7 +10,7 @@ short_description: Make a recorded release current
 description:
   - Stops the old server, waits for its VRAM, starts the release and verifies it.
   - On any failure, restores the old server, checks that it answers, and fails with the cause.
-  - If contact is lost, waits C(dflash_confirm_timeout) for it to return, and reports what happened meanwhile.
+  - If contact is lost, the host carries on. The task waits C(dflash_confirm_timeout) to hear how it ended.
 extends_documentation_fragment:
   - dflash.deploy.common
   - dflash.deploy.common.switching
@@ -20,6 +19,8 @@ options:
     description: The release's id.
     type: str
     required: true
+  min_acceptance: {type: float, description: Overrides C(dflash_min_acceptance).}
+  min_speedup: {type: float, description: Overrides C(dflash_min_speedup).}
 """
 
 EXAMPLES = """
@@ -64,7 +65,7 @@ phases:
 
 
 def switch(module: Module) -> Json:
-    return deploy(module.settings, module.params["release"], Caller(**module.params["caller"]), module.check_mode)
+    return deploy(module.settings, module.params["release"], module.caller, module.check_mode).as_result()
 
 
 if __name__ == "__main__":

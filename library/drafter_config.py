@@ -23,6 +23,8 @@ options:
   python:
     description: The host's interpreter with PyTorch, for C(dflash_calibrate).
     type: str
+  drafter_config: {type: dict, description: Overrides C(dflash_drafter_config).}
+  calibrate: {type: bool, description: Overrides C(dflash_calibrate).}
 """
 
 EXAMPLES = """

@@ -28,7 +28,7 @@ logs:
 
 
 def read(module: Module) -> Json:
-    return recent_logs(Instance.of(module.settings), module.params["settings"]["log_lines"])
+    return recent_logs(Instance.of(module.settings), module.settings.log_lines)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ DOCUMENTATION = """
 module: overview
 short_description: Print what was read from every host
 description:
-  - Gathers each host's C(__dflash_read), including those of hosts that failed or could not be reached.
+  - Gathers what M(dflash.deploy.status), M(dflash.deploy.log_info) or M(dflash.deploy.release_info) last returned.
+  - That includes hosts that failed or could not be reached.
   - For C(prometheus), it also writes the scrape targets to C(dflash_prometheus_targets) on the controller.
 options:
   of:

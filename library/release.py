@@ -1,10 +1,10 @@
 from __future__ import annotations
 
+from ..module_utils._core.arguments import Staged
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._core.settings import SecretSettings
 from ..module_utils._operations.stage import Tools, stage_release
-from ..module_utils._planning.builder import Staged
 
 DOCUMENTATION = """
 module: release
@@ -31,6 +31,9 @@ options:
   secret:
     description: The settings that may hold a key or a token, and so are in no fact. The action plugin supplies them.
     type: dict
+  listen: {type: str, description: Overrides C(dflash_listen).}
+  port: {type: int, description: Overrides C(dflash_port).}
+  gpus: {type: list, elements: str, description: Overrides C(dflash_gpus).}
 """
 
 EXAMPLES = """
@@ -79,7 +82,9 @@ ARGUMENTS = {
 def record(module: Module) -> Json:
     secret = SecretSettings(**module.params["secret"])
     tools = Tools(module.params["service_manager"], module.params["supervisor"])
-    return stage_release(module.settings, secret, Staged(**module.params["steps"]), tools, module.check_mode)
+    return stage_release(
+        module.settings, secret, Staged(**module.params["steps"]), tools, module.check_mode
+    ).as_result()
 
 
 if __name__ == "__main__":

@@ -3,7 +3,6 @@ from __future__ import annotations
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._operations.removal import remove
-from ..module_utils._operations.switching import Caller
 
 DOCUMENTATION = """
 module: remove
@@ -14,6 +13,8 @@ description:
 extends_documentation_fragment:
   - dflash.deploy.common
   - dflash.deploy.common.switching
+options:
+  rollback_to: {type: str, description: Overrides C(dflash_rollback_to).}
 """
 
 EXAMPLES = """
@@ -33,7 +34,7 @@ left:
 
 
 def give_back(module: Module) -> Json:
-    return remove(module.settings, Caller(**module.params["caller"]), module.check_mode)
+    return remove(module.settings, module.caller, module.check_mode).as_result()
 
 
 if __name__ == "__main__":

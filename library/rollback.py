@@ -3,7 +3,6 @@ from __future__ import annotations
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._operations.rollback import roll_back
-from ..module_utils._operations.switching import Caller
 
 DOCUMENTATION = """
 module: rollback
@@ -17,6 +16,8 @@ description:
 extends_documentation_fragment:
   - dflash.deploy.common
   - dflash.deploy.common.switching
+options:
+  rollback_to: {type: str, description: Overrides C(dflash_rollback_to).}
 """
 
 EXAMPLES = """
@@ -27,7 +28,7 @@ EXAMPLES = """
 
 
 def switch(module: Module) -> Json:
-    return roll_back(module.settings, Caller(**module.params["caller"]), module.check_mode)
+    return roll_back(module.settings, module.caller, module.check_mode).as_result()
 
 
 if __name__ == "__main__":

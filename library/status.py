@@ -35,7 +35,7 @@ status:
 
 
 def look(module: Module) -> Json:
-    return {"status": status_of(module.settings, module.params["probe"])}
+    return {"status": status_of(module.settings, module.params["probe"]).as_result()}
 
 
 if __name__ == "__main__":

@@ -19,6 +19,8 @@ description:
   - First sees to its end any cutover that was cut short.
 extends_documentation_fragment:
   - dflash.deploy.common
+options:
+  replace: {type: str, description: Overrides C(dflash_replace).}
 """
 
 EXAMPLES = """

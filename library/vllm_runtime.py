@@ -24,6 +24,8 @@ options:
   uv:
     description: A copy of uv on the host. The action plugin sends one where it is needed.
     type: path
+  vllm_version: {type: str, description: Overrides C(dflash_vllm_version).}
+  vllm_command: {type: str, description: Overrides C(dflash_vllm_command).}
 """
 
 EXAMPLES = """

@@ -18,6 +18,11 @@ options:
   found:
     description: The model as M(dflash.deploy.survey) found it on the host, which saves looking again.
     type: dict
+  drafter: {type: str, description: Overrides C(dflash_drafter).}
+  drafter_remote_src: {type: bool, description: Overrides C(dflash_drafter_remote_src).}
+  drafter_sha256: {type: str, description: Overrides C(dflash_drafter_sha256).}
+  target: {type: str, description: Overrides C(dflash_target).}
+  target_remote_src: {type: bool, description: Overrides C(dflash_target_remote_src).}
 """
 
 EXAMPLES = """

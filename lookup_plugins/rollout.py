@@ -2,11 +2,12 @@ from __future__ import annotations
 
 from typing import Any
 
-from ansible import context
 from ansible.errors import AnsibleError
 from ansible.plugins.lookup import LookupBase
 
 from ..module_utils._core.files import Json
+from ..plugin_utils._controller.ansible_internals import only_lists_the_playbook
+from ..plugin_utils._controller.host_run import runs_of
 from ..plugin_utils._fleet.rollout import batch_sizes
 
 DOCUMENTATION = """
@@ -45,13 +46,12 @@ class LookupModule(LookupBase):
         group = set(variables.get("groups", {}).get(_GROUP, []))
         chosen = [host for host in variables.get("ansible_play_hosts_all", []) if host in group]
         if terms != ["hosts"]:
-            hostvars = variables.get("hostvars", {})
-            first = next(filter(None, (hostvars.get(host, {}).get("__dflash") for host in chosen)), None)
-            if first and terms == ["serial"] and first["operation"] == "deploy":
-                return [batch_sizes(hostvars, chosen, first["serial"])]
-            return [first["serial"] if first and (terms == ["serial"] or first["rollback_on_halt"]) else [0]]
-        only_reading = any(context.CLIARGS.get(flag) for flag in ("syntax", "listtasks", "listtags"))
-        if not chosen and not only_reading:
+            runs = list(runs_of(chosen).values())
+            first = runs[0].settings if runs else None
+            if first and terms == ["serial"] and first.operation == "deploy":
+                return [batch_sizes(runs, first.serial)]
+            return [first.serial if first and (terms == ["serial"] or first.rollback_on_halt) else [0]]
+        if not chosen and not only_lists_the_playbook():
             raise AnsibleError(
                 f"No host was chosen. Name an inventory with -i, put the hosts in its group {_GROUP}, "
                 "and check any --limit."

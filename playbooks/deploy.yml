@@ -3,7 +3,7 @@
   hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
   gather_facts: false
   tasks:
-    - name: Settings
+    - name: Check the settings
       ansible.builtin.import_role:
         name: dflash.deploy.dflash
         # The role checks its own argument spec, more strictly and without echoing secrets.
@@ -12,27 +12,27 @@
 
     - name: Stage
       block:
-        - name: Survey
+        - name: Find SGLang
           ansible.builtin.import_role:
             name: dflash.deploy.survey
           tags: [stage, weights]
 
-        - name: Weights
+        - name: Rsync the weights
           ansible.builtin.import_role:
             name: dflash.deploy.weights
           tags: [stage, weights]
 
-        - name: Runtime
+        - name: Install vLLM
           ansible.builtin.import_role:
             name: dflash.deploy.vllm
           tags: [stage]
 
-        - name: Config
+        - name: Render config.json
           ansible.builtin.import_role:
             name: dflash.deploy.drafter
           tags: [stage]
 
-        - name: Release
+        - name: Plan vLLM's launch
           ansible.builtin.import_role:
             name: dflash.deploy.vllm
             tasks_from: release
@@ -53,9 +53,13 @@
   tasks:
     - name: Switch this batch
       block:
-        - name: Cutover
+        - name: Stop SGLang, and start vLLM
           ansible.builtin.import_role:
             name: dflash.deploy.cutover
+
+        - name: Verify health and VRAM
+          ansible.builtin.import_role:
+            name: dflash.deploy.verify
       rescue:
         # A batch that failed outright would end the run before the summary, which fails these hosts.
         - name: Leave the failure to the summary

@@ -3,7 +3,7 @@
   hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
   gather_facts: false
   tasks:
-    - name: Settings
+    - name: Check the settings
       ansible.builtin.import_role:
         name: dflash.deploy.dflash
         rolespec_validate: false

@@ -3,7 +3,7 @@
   hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
   gather_facts: false
   tasks:
-    - name: Settings
+    - name: Check the settings
       ansible.builtin.import_role:
         name: dflash.deploy.dflash
         rolespec_validate: false
@@ -14,7 +14,6 @@
       dflash.deploy.status:
         settings: "{{ __dflash }}"
         probe: true
-      register: __dflash_read
       # The overview fails these hosts, once it has shown them all.
       ignore_unreachable: true
       failed_when: false

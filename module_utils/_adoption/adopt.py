@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fnmatch
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from .._core.errors import DeployError
@@ -14,7 +14,7 @@ from .._engines.options import parse_options
 from .._gpus.nvidia import Gpu, to_uuids
 from .._host.accounts import Account
 from .._host.processes import Process, with_descendants
-from .._records.release import Footprint, Launch, Profile, Release
+from .._records.release import Footprint, Launch, Profile, Release, identity
 from .capture import capture_launch
 from .keepers import Keeper, keeper_of
 from .live_settings import options_of
@@ -63,7 +63,7 @@ def adopt(server: RunningServer, gpus: Sequence[Gpu]) -> Release:
         profile=profile,
         footprint=Footprint(chosen),
         **vars(keeper),
-    )
+    ).as_adopted()
 
 
 def _matches(name: str, patterns: Sequence[str]) -> bool:
@@ -77,7 +77,7 @@ def _id_for(launch: Launch, keeper: Keeper, profile: Profile) -> str:
         # A unit may be given another user, or make another container, at each start.
         kept_by: object = [keeper.unit.name, keeper.unit.boot_links, keeper.unit.user and keeper.unit.user.uid]
     elif keeper.program:
-        kept_by = asdict(keeper.program)
+        kept_by = identity(keeper.program)
     else:
         kept_by = [launch.account.uid, keeper.loop and keeper.loop.argv, keeper.container and keeper.container.name]
     return short_digest([keeper.runner, kept_by, launch.argv, launch.cwd, env, profile.options])

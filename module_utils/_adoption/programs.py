@@ -10,6 +10,7 @@ import os
 import re
 
 from .._core.errors import DeployError
+from .._core.payload import render
 from .._host.ports import listening_addresses
 from .._host.processes import Process, with_descendants
 from .._host.supervisor import Control
@@ -24,13 +25,6 @@ _USUAL_CONFIGS = (
     "/etc/supervisord.conf",
     "/etc/supervisor/supervisord.conf",
 )
-_HOLD = """\
-; Written by dflash-deploy, and removed by rollback.yml. This program's port and GPUs now belong to vLLM.
-; The command is repeated so that supervisord still starts if the program's own section is deleted.
-[{section}]
-command = {command}
-autostart = false
-"""
 _WAY_OUT = "or stop the server yourself and set dflash_replace to nothing"
 
 
@@ -128,5 +122,8 @@ class _Config:
             folder, names = os.path.split(pattern)
             file = f"zz-dflash-hold-{name}{os.path.splitext(names)[1]}"
             if fnmatch.fnmatchcase(file, names) and self._owner.may(os.W_OK, folder):
-                return Hold(f"{folder}/{file}", _HOLD.format(section=section, command=command.replace("\n", "\n  ")))
+                return Hold(
+                    f"{folder}/{file}",
+                    render("hold-program.conf", section=section, command=command.replace("\n", "\n  ")),
+                )
         return None

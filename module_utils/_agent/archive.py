@@ -7,15 +7,19 @@ import functools
 import importlib.util
 import inspect
 import io
+import json
 import marshal
 import re
 import sys
 import zipfile
 
-from .._core.files import short_digest, write_atomically
+from .._core import payload
+from .._core.files import short_digest, waiting_turn, write_atomically
 from .._core.layout import Layout
 from . import main
 
+# Raise it in every release that changes the agent. One without a number counts as 0.
+VERSION = 1
 _PACKAGE = "dflash_agent"
 _RELATIVE_IMPORT = re.compile(r"^from (\.[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 # PEP 552's flag for bytecode that is used without a look at its source.
@@ -41,7 +45,8 @@ def _files() -> dict[str, str]:
     prefix = main.__name__.removesuffix("._agent.main")
     files = {f"{_PACKAGE}{name.removeprefix(prefix).replace('.', '/')}.py": text for name, text in sources.items()}
     files.update({f"{folder}/__init__.py": "" for folder in (_PACKAGE, *(path.rpartition("/")[0] for path in files))})
-    return {**files, "__main__.py": f"from {_PACKAGE}._agent.main import main\n\nmain()\n"}
+    files[f"{_PACKAGE}/_agent/{main.PAYLOAD}"] = json.dumps(payload.files, sort_keys=True)
+    return {**files, "VERSION": str(VERSION), "__main__.py": f"from {_PACKAGE}._agent.main import main\n\nmain()\n"}
 
 
 @functools.cache
@@ -51,18 +56,28 @@ def _archive() -> bytes:
     with zipfile.ZipFile(content, "w") as archive:
         archive.comment = short_digest(_files()).encode()
         for path, source in sorted(_files().items()):
-            header = importlib.util.MAGIC_NUMBER + _UNCHECKED + importlib.util.source_hash(source.encode())
             archive.writestr(path, source)
-            archive.writestr(f"{path}c", header + marshal.dumps(compile(source, path, "exec", dont_inherit=True)))
+            if path.endswith(".py"):
+                header = importlib.util.MAGIC_NUMBER + _UNCHECKED + importlib.util.source_hash(source.encode())
+                archive.writestr(f"{path}c", header + marshal.dumps(compile(source, path, "exec", dont_inherit=True)))
     return content.getvalue()
 
 
 def has_agent(layout: Layout) -> bool:
-    with contextlib.suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(layout.agent) as archive:
-        return archive.comment == short_digest(_files()).encode() and archive.testzip() is None
+    """A newer agent counts too. It reads our records, and ours might not read those of other instances."""
+    with (
+        contextlib.suppress(OSError, KeyError, ValueError, zipfile.BadZipFile),
+        zipfile.ZipFile(layout.agent) as archive,
+    ):
+        is_newer = int(archive.read("VERSION")) > VERSION
+        return (is_newer or archive.comment == short_digest(_files()).encode()) and archive.testzip() is None
     return False
 
 
 def install_agent(layout: Layout) -> None:
-    if not has_agent(layout):
-        write_atomically(layout.agent, _archive())
+    if has_agent(layout):
+        return
+    # Another controller may be installing a newer one.
+    with waiting_turn(layout.root / "staged.lock"):
+        if not has_agent(layout):
+            write_atomically(layout.agent, _archive())

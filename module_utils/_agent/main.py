@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import json
+import pkgutil
 import sys
 from pathlib import Path
 
+from .._core import payload
 from .._core.errors import DeployError
 from .._core.layout import Layout
 from .._records.instance import Instance
@@ -13,6 +16,8 @@ from .._services.handover import receive
 from .._services.launcher import become_server
 from .._services.log_keeper import keep_log
 from .watch import watch
+
+PAYLOAD = "payload.json"
 
 
 def main() -> None:
@@ -32,6 +37,7 @@ def main() -> None:
     instance = Instance(Layout(Path(sys.argv[0]).absolute().parent), arguments.instance)
     try:
         if arguments.command == "guard":
+            payload.receive(json.loads(pkgutil.get_data(__name__, PAYLOAD) or ""))
             watch(instance)
         elif arguments.command == "keep-log":
             keep_log(instance, arguments.release)

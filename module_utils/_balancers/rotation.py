@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from .._core.arguments import BatchHost
 from .._core.errors import DeployError
-from .._core.files import Json
 from .._core.settings import Settings
 from .base import Backend, Balancer
 from .haproxy import Haproxy
@@ -28,7 +28,12 @@ class Rotation:
 
     @classmethod
     def find(
-        cls, settings: Settings, port: int | None, new_port: int | None, batch: list[Json] | None, out: Rotation | None
+        cls,
+        settings: Settings,
+        port: int | None,
+        new_port: int | None,
+        batch: list[BatchHost] | None,
+        out: Rotation | None,
     ) -> Rotation:
         """A port is None where nothing serves. `batch` has the hosts that go out together, once that is known.
 
@@ -94,11 +99,11 @@ def _on_new_port(balancer: Balancer, listed: list[Backend], settings: Settings, 
     return found
 
 
-def _without_us(batch: list[Json], settings: Settings) -> list[Json]:
-    return [host for host in batch if host["names"] != settings.host_names]
+def _without_us(batch: list[BatchHost], settings: Settings) -> list[BatchHost]:
+    return [host for host in batch if host.names != settings.host_names]
 
 
-def _refuse_to_empty(balancer: Balancer, listed: list[Backend], own: list[Backend], batch: list[Json]) -> None:
+def _refuse_to_empty(balancer: Balancer, listed: list[Backend], own: list[Backend], batch: list[BatchHost]) -> None:
     """Only backends outside the batch count, so that two hosts cannot each rely on the other.
 
     Instances on one machine share its address, and each takes one port out. A rollback does not know which, but
@@ -106,8 +111,8 @@ def _refuse_to_empty(balancer: Balancer, listed: list[Backend], own: list[Backen
     """
     ports: dict[tuple[str, tuple[int, ...]], set[int | None]] = defaultdict(set)
     for each in listed:
-        takers = tuple(number for number, host in enumerate(batch) if each.is_named(host["names"]))
-        if each.healthy and each not in own and not any(batch[number]["on_any_port"] for number in takers):
+        takers = tuple(number for number, host in enumerate(batch) if each.is_named(host.names))
+        if each.healthy and each not in own and not any(batch[number].on_any_port for number in takers):
             ports[each.pool, takers].add(each.port)
     served = {pool for (pool, takers), healthy in ports.items() if len(healthy) > len(takers)}
     for backend in own:

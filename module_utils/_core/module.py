@@ -8,8 +8,11 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+from . import payload
+from .arguments import Caller
 from .errors import DeployError
 from .files import Json
+from .serial import from_json
 from .settings import Settings
 
 SETTINGS_ARGUMENT = {"settings": {"type": "dict", "required": True}}
@@ -35,9 +38,14 @@ class Module(AnsibleModule):
     def settings(self) -> Settings:
         return Settings.from_dict(self.params["settings"])
 
+    @property
+    def caller(self) -> Caller:
+        return from_json(Caller, self.params["caller"])
+
 
 def run_module(arguments: Json, work: Callable[[Module], Json]) -> None:
-    module = Module(argument_spec=arguments, supports_check_mode=True)
+    module = Module(argument_spec={**arguments, "_payload": {"type": "dict"}}, supports_check_mode=True)
+    payload.receive(module.params.pop("_payload") or {})
     try:
         result = work(module)
     except DeployError as error:

@@ -1,78 +1,248 @@
-"""The operator's settings, once checked. Each field is the variable of that name after `dflash_`."""
+"""Every setting, declared once. Each field is the variable of that name after `dflash_`.
+
+`make docs` writes the defaults and the argument spec of roles/dflash from this, and docs/settings.md.
+"""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, fields
+import math
+import re
+from dataclasses import dataclass
 
+from .arguments import Run
 from .files import Json
+from .serial import from_json
+from .setting import ALL, DEPLOY, Rule, between, each_matching, matching, setting
 
 # vLLM and its service manager allow this long, so that dflash_drain_timeout is the deadline that counts.
 LONGEST_DRAIN = 300
+LOSABLE = ("model_names", "streaming", "tool_calls", "reasoning", "api_key")
+PROBE_PROMPTS = [
+    "Write a Python function that merges two sorted lists into one, with a docstring and three tests.",
+    "A train leaves at 9:00 at 80 km/h, and another follows at 10:00 at 120 km/h. When does it catch up? "
+    "Show each step.",
+    "Solve 3x + 2y = 16 and 5x - y = 5, step by step.",
+    "Write a SQL query that finds each customer's most recent order, and explain it.",
+    "Explain what happens between typing an address into a browser and seeing the page.",
+    "Write a JSON array of five planets, each with its name, its diameter in km and its number of moons.",
+]
+_SECONDS = Rule("a positive number of seconds", lambda seconds: seconds > 0)
+_NOT_NEGATIVE = Rule("a number that is not negative", lambda number: 0 <= number < math.inf)
+_TWO_OR_MORE = Rule("at least 2", lambda count: count >= 2)
+_FINDING_A_SERVER = (*DEPLOY, "status", "verify")
 
 
-@dataclass(frozen=True)
-class Run:
-    """One run of a playbook. Processes are given as [pid, start time]."""
+def _are_hooks(hooks: Json) -> bool:
+    are_words = (
+        isinstance(argv, list) and argv and all(isinstance(word, str) for word in argv) for argv in hooks.values()
+    )
+    return set(hooks) in (set(), {"take_out", "put_back"}) and all(are_words)
 
-    name: str
-    machine: str | None
-    process: list[int]
-    # The playbooks that were running on the same machine when this one began.
-    living: list[list[int]]
 
-    def can_see(self, other: Run) -> bool:
-        return self.machine is not None and self.machine == other.machine
-
-    def is_or_outlives(self, other: Run) -> bool:
-        if (self.name, self.machine, self.process) == (other.name, other.machine, other.process):
-            return True
-        return self.can_see(other) and other.process[1] <= self.process[1] and other.process not in self.living
+def _is_environment(env: Json) -> bool:
+    return all(re.fullmatch(r"[^=\0]+", name) and not isinstance(value, (dict, list)) for name, value in env.items())
 
 
 @dataclass(frozen=True)
 class Settings:
-    """The settings that a host needs and that may be shown. roles/dflash holds their defaults."""
+    """The settings that may be shown."""
 
-    root: str | None
-    instance: str
-    replace: str
-    service_manager: str
-    device: str
-    listen: str | None
-    port: int | None
-    gpus: list[str]
-    vllm_version: str | None
-    vllm_command: str | None
-    probe_prompts: list[str]
-    probe_max_tokens: int
-    min_acceptance: float
-    min_speedup: float | None
-    may_lose: list[str]
-    start_timeout: int
-    confirm_timeout: int
-    drain_timeout: int
-    keep_releases: int
-    rollback_to: str
-    balancers: list[str]
-    balancer_backend: str | None
-    balancer_hooks: dict[str, list[str]]
-    take_out_last: bool
-    # The rest are not variables. This is the last step that the tags allow: "weights", "stage" or "cutover".
+    # These three and `operation` are not variables. The last step that the tags allow: "weights", "stage" or "cutover".
     stops_after: str
     run: Run
     # By which a balancer may know this host.
     host_names: list[str]
 
+    drafter: str | None = setting("The drafter: a file or folder on the controller, or a hub id. A deploy requires it.")
+    target: str | None = setting(
+        "The target model: a folder on the controller, or a hub id. By default, the running server's model."
+    )
+    drafter_remote_src: bool = setting("The drafter's path is on the host already, and is used in place.", False)
+    target_remote_src: bool = setting("The target's path is on the host already, and is used in place.", False)
+    drafter_sha256: str | None = setting(
+        "The checksum that the drafter's weights must have.",
+        rule=matching(r"(sha256:)?[0-9a-fA-F]{64}", "64 hexadecimal digits"),
+    )
+    drafter_repo: str | None = setting(
+        "The hub id that a bare drafter file came from.",
+        rule=matching(r"\w[\w.-]*/\w[\w.-]*", "a hub id such as z-lab/Qwen3.6-27B-DFlash"),
+    )
+    drafter_sibling: str | None = setting(
+        "A similar drafter's config.json on the controller, or its hub id. Its fields are used as guesses."
+    )
+    drafter_config: Json = setting("Fields to set in the rebuilt config.json. Nested ones are merged.", {})
+    calibrate: bool = setting(
+        "Measure the config's guessed fields on the probe prompts, in staging, once for each drafter and target.", False
+    )
+    calibrate_timeout: int = setting(
+        "Seconds after which calibration settles for the best that it has found.", 3600, _SECONDS
+    )
+
+    listen: str | None = setting("The address to listen on. By default the running server's, else 127.0.0.1.")
+    port: int | None = setting(
+        "The port to listen on. By default the running server's, else 8000.",
+        rule=between(1, 65535),
+        read_by=_FINDING_A_SERVER,
+    )
+    device: str = setting(
+        "With cpu, GPU checks are skipped and a third party's CPU build of vLLM is installed.",
+        "cuda",
+        choices=("cuda", "cpu"),
+    )
+    gpus: list[str] = setting("GPU indexes or UUIDs. By default, the running server's.", [])
+    vllm_version: str | None = setting(
+        "The vLLM to install. By default 0.35.0, or 0.32.0 on the CPU.",
+        rule=matching(r"\d[\w.+!-]*", "a version such as 0.35.0"),
+    )
+    vllm_command: str | None = setting("The path of a vllm that is on the host already. Nothing is installed.")
+    service_manager: str = setting(
+        "What runs vLLM. With auto, it is systemd where the host has it and we are root, and otherwise supervisord.",
+        "auto",
+        choices=("auto", "systemd", "supervisord"),
+    )
+
+    probe_prompts: list[str] = setting(
+        "The prompts that the new server is checked with, each sent as one user message.",
+        PROBE_PROMPTS,
+        each_matching(r"(?s)\s*\S.*", "a list of prompts, none empty", least=1),
+    )
+    probe_max_tokens: int = setting("The length of each probe's answer, at temperature 0.", 256, _TWO_OR_MORE)
+    min_acceptance: float = setting(
+        "The lowest acceptance length (1 + accepted tokens / drafts) over the probes that passes.", 2.0, _NOT_NEGATIVE
+    )
+    min_speedup: float | None = setting(
+        "The lowest ratio of vLLM's tokens per second to the adopted server's, on the probes, that passes. "
+        "By default the speed is only reported.",
+        rule=_NOT_NEGATIVE,
+    )
+    may_lose: list[str] = setting(
+        f"What the old server can do and the new one need not. Any of: {', '.join(LOSABLE)}.",
+        [],
+        each_matching("|".join(LOSABLE), f"a list out of {', '.join(LOSABLE)}"),
+    )
+    start_timeout: int = setting(
+        "Seconds that a server may take to start. An exit fails at once.", 1800, _SECONDS, read_by=ALL
+    )
+    confirm_timeout: int = setting(
+        "Seconds that the guard waits before it takes over a cutover whose process on the host has died or is "
+        "suspended. The controller waits as long for a host that it has lost contact with, and a dead deploy's "
+        "lock on staging lasts as long. A cutover that is running never waits for the controller.",
+        120,
+        _SECONDS,
+        read_by=ALL,
+    )
+    drain_timeout: int = setting(
+        f"Seconds that open requests get to finish before the old server is killed. At most {LONGEST_DRAIN}.",
+        30,
+        between(0, LONGEST_DRAIN, " seconds"),
+        read_by=ALL,
+    )
+
+    replace: str = setting(
+        "The port of the server to replace, or nothing. With auto, the server on dflash_port, else the only one.",
+        "auto",
+        matching(r"auto|nothing|[1-9]\d{0,4}", "auto, nothing, or a port"),
+        read_by=_FINDING_A_SERVER,
+    )
+    rollback_to: str = setting(
+        "Where rollback.yml goes: previous, an earlier release's id, or nothing to leave no server. "
+        "For remove.yml, nothing allows a host to end with no server that answers.",
+        "previous",
+        matching(r"previous|nothing|[0-9a-f]{12}", "previous, nothing, or a release's id"),
+        read_by=ALL,
+    )
+    keep_releases: int = setting(
+        "How many releases to keep, besides the server that was first adopted.", 5, _TWO_OR_MORE, read_by=ALL
+    )
+    serial: list[str] = setting(
+        "Batch sizes, as for Ansible's serial. The first chosen host's value counts.",
+        ["1", "25%"],
+        each_matching(r"[1-9]\d*%?|0", "batch sizes such as 2 or [1, 25%]", least=1),
+        read_by=ALL,
+    )
+    max_failures: str = setting(
+        "How many hosts may fail or be unreachable before the rollout halts, or a percentage of them.",
+        "0",
+        matching(r"\d+%?", "a number of hosts, or a percentage such as 10%"),
+    )
+    rollback_on_halt: bool = setting("When the rollout halts, roll back the hosts that this run has switched.", False)
+
+    balancers: list[str] = setting(
+        "The load balancers that the host leaves for its cutover, as the host reaches them: haproxy://HOST:PORT or "
+        "haproxy:///SOCKET for HAProxy's admin socket, and http://HOST:PORT for vllm-router.",
+        [],
+        each_matching(
+            r"haproxy://([^/@\s]+:\d{1,5}|/.+)|https?://[^/@\s]+(/\S*)?",
+            "a list of haproxy://HOST:PORT, haproxy:///SOCKET, or vllm-router's http://HOST:PORT",
+        ),
+        read_by=ALL,
+    )
+    balancer_backend: str | None = setting(
+        "The host's name in those balancers: HAProxy's SERVER or BACKEND/SERVER, or the router's worker URL. By "
+        "default, the backend that has the server's port and the host's inventory name or ansible_host.",
+        read_by=ALL,
+    )
+    balancer_hooks: Json = setting(
+        "For any other balancer: take_out and put_back, each a program and its arguments. They run on the host, and "
+        "must be safe to repeat.",
+        {},
+        Rule("a dict of take_out and put_back, each a list of a program and its arguments", _are_hooks),
+        read_by=ALL,
+    )
+    take_out_last: bool = setting(
+        "Switch a host even if that leaves its balancer with no healthy backend.", False, read_by=ALL
+    )
+
+    weights_from_peers: bool = setting(
+        "Hosts may copy weights from one another, through a port and a key that last only for the copy.", False
+    )
+    weights_from_hub: bool = setting(
+        "Each host downloads a hub id by itself, with its own token, and the controller does not.", False
+    )
+    report_dir: str | None = setting(
+        "Where the controller keeps each run's report. By default ~/.local/state/dflash-deploy/reports.", read_by=ALL
+    )
+    log_lines: int = setting(
+        "How many lines of each log logs.yml shows. At most 5000.", 50, between(1, 5000), read_by=(*DEPLOY, "logs")
+    )
+    prometheus_targets: str = setting(
+        "The file on the controller that prometheus.yml writes. The first chosen host's value counts.",
+        "dflash-targets.json",
+        matching(r"[^\0\n]+\.json", "a path that ends in .json, as Prometheus requires"),
+        read_by=(*DEPLOY, "prometheus"),
+    )
+    instance: str = setting(
+        "The name of this server, where a host carries several.",
+        "default",
+        matching(r"[a-z0-9][a-z0-9_-]{0,31}", "up to 32 small letters, digits, dashes or underscores"),
+        read_by=ALL,
+    )
+    root: str | None = setting(
+        "Where releases and weights live. By default /opt/dflash, or ~/.local/share/dflash without root.",
+        rule=matching(r"[/~][^\0\n]*", "an absolute path, or one that begins with ~"),
+        read_by=ALL,
+    )
+
+    operation: str = "deploy"
+
     @classmethod
     def from_dict(cls, values: Json) -> Settings:
-        values = {**values, "run": Run(**values["run"])}
-        return cls(**{entry.name: values[entry.name] for entry in fields(cls)})
+        return from_json(cls, values)
 
 
 @dataclass(frozen=True)
 class SecretSettings:
     """The settings that may hold a key or a token. They go to one module and into no fact or result."""
 
-    api_key: str | None = None
-    vllm_args: Json = field(default_factory=dict)
-    vllm_env: Json = field(default_factory=dict)
+    api_key: str | None = setting(
+        "The key that clients send. By default, the running server's.",
+        rule=matching(r"[ -~]+", "printable ASCII on one line, as an HTTP header needs"),
+    )
+    vllm_args: Json = setting(
+        "vLLM options by name, which win over all else. Null removes one, and false turns a switch off.", {}
+    )
+    vllm_env: Json = setting(
+        "Environment variables for vLLM. Null removes one.",
+        {},
+        Rule("a dict of variable names and plain values", _is_environment),
+    )

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from .._core.errors import DeployError
 from .._core.files import sync, write_atomically
+from .._core.payload import render
 from .._core.waiting import wait_until
 from .._host import systemd
 from .._host.processes import Process, all_processes
@@ -18,26 +19,6 @@ from .._records.instance import Instance
 from .._records.release import Release
 
 _START_TIMEOUT = 60
-
-_UNIT = """\
-# Written by dflash-deploy. It exists only while a cutover is pending.
-[Unit]
-Description=Guard of the pending cutover of {instance}
-Wants=network-online.target
-After=network-online.target remote-fs.target nvidia-persistenced.service
-StartLimitIntervalSec=0
-
-[Service]
-ExecStart={command}
-Restart=on-failure
-RestartSec=5
-# A server that the guard has restored must outlive it.
-KillMode=process
-TimeoutStopSec=10
-
-[Install]
-WantedBy=multi-user.target
-"""
 
 
 def under_systemd(*releases: Release | None) -> bool:
@@ -76,7 +57,9 @@ class Guard:
 
     def install(self) -> None:
         """Have the guard start at boot. This comes before the cutover is recorded, so no reboot can miss it."""
-        unit = _UNIT.format(instance=self._instance.name, command=" ".join(map(systemd.quote, self._command)))
+        unit = render(
+            "dflash-guard.service", instance=self._instance.name, command=" ".join(map(systemd.quote, self._command))
+        )
         write_atomically(self._unit_file, unit.encode())
         systemd.systemctl("enable", self._unit)
         make_boot_settings_durable()

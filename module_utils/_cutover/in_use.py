@@ -1,27 +1,36 @@
-"""Which of our files the operator's servers have come to rely on: a runtime, a model, the log that we gave them."""
+"""Which of our files a release or a running server relies on: a runtime, a model, the log that we gave it."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from .._adoption.running import running_servers
 from .._adoption.titles import original_argv
 from .._host.processes import with_descendants
 from .._records.instance import Instance
-from .._records.release import Release
+from .._records.release import Release, paths_in
 from .._services.choose import service_for
 
-# A path may be an option's value, a member of a list such as PATH, or a string in JSON.
-_SEPARATORS = re.compile(r'[=:,"]')
+
+def in_use(paths: Iterable[Path], instance: Instance, releases: Iterable[Release]) -> list[Path]:
+    """Return those that the releases need, or any server of the operator's that is running."""
+    return _needed(paths, instance, {*_of_running_servers(instance), *_files(releases)})
 
 
-def in_use(paths: Sequence[Path], instance: Instance, serving: Release | None) -> list[Path]:
+def used_by(paths: Iterable[Path], instance: Instance, releases: Iterable[Release]) -> list[Path]:
+    return _needed(paths, instance, _files(releases))
+
+
+def _files(releases: Iterable[Release]) -> set[str]:
+    return {file for release in releases for file in release.files}
+
+
+def _needed(paths: Iterable[Path], instance: Instance, named: set[str]) -> list[Path]:
     root = instance.layout.root.resolve()
-    used = _with_links({*_of_running_servers(instance), *(_of_record(serving) if serving else ())}, root)
+    used = _with_links(map(Path, filter(os.path.lexists, named)), root)
     holding = {folder for path in used for folder in (path, *path.parents)}
     # A server that merely runs in dflash_root, or keeps its cache in models/, does not use all that lies below.
     whole = {path for path in used if root in path.parent.parents}
@@ -33,21 +42,7 @@ def _real(path: Path) -> Path:
     return Path(os.path.realpath(path.parent), path.name)
 
 
-def _paths_in(words: Iterable[object], cwd: str) -> Iterator[Path]:
-    for word in map(str, filter(None, words)):
-        for part in {word, *_SEPARATORS.split(word)}:
-            if part and os.path.lexists(path := os.path.abspath(os.path.join(cwd, part))):
-                yield Path(path)
-
-
-def _of_record(release: Release) -> Iterator[Path]:
-    for launch in filter(None, (release.launch, release.loop)):
-        words = [launch.program, launch.cwd, launch.stdout, launch.stderr, *launch.argv, *launch.env.values()]
-        # The options hold what a config file said, and a container's paths as the host knows them.
-        yield from _paths_in([*words, *release.profile.options.values()], launch.cwd)
-
-
-def _of_running_servers(instance: Instance) -> Iterator[Path]:
+def _of_running_servers(instance: Instance) -> Iterator[str]:
     current = [(each, each.current()) for each in (instance, *instance.neighbours())]
     services = [service_for(each, release) for each, release in current if release and not release.adopted]
     ours = {process for service in services for process in service.processes()}
@@ -55,7 +50,7 @@ def _of_running_servers(instance: Instance) -> Iterator[Path]:
         words = [process.link("cwd"), process.link("exe"), *process.open_files().values(), *original_argv(process)]
         with contextlib.suppress(OSError):
             words += process.environment().values()
-        yield from _paths_in(words, process.link("cwd") or "/")
+        yield from paths_in(words, process.link("cwd") or "/")
 
 
 def _with_links(paths: Iterable[Path], root: Path) -> set[Path]:

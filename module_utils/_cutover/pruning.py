@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import shutil
 from pathlib import Path
 
 from .._core.layout import Layout
 from .._records.instance import Instance
-from .._records.release import Release
 from .._store.marks import Marks, is_recent
+from .in_use import in_use, used_by
 
 # The names that staging gives. dflash_root may be a disk where the operator has a models/ of their own.
 OUR_NAMES = re.compile(r"blobs/[0-9a-f]{64}|(drafters|models)/[0-9a-f]{12}|runtimes/vllm-.+-(cuda|cpu)")
@@ -39,9 +38,13 @@ def _prune(instance: Instance, keep: int, marks: Marks) -> None:
         return
     kept = [release for release in releases.values() if release.id not in doomed]
     kept += [release for neighbour in instance.neighbours() for release in neighbour.releases()]
-    unused = abandoned.union(*(_uses(releases[each], instance.layout) for each in doomed))
-    unused -= marks.staged_lately(by_others=True).union(*(_uses(release, instance.layout) for release in kept))
+    layout = instance.layout
+    stored = [
+        path for store in (layout.blobs, layout.drafters, layout.models, layout.runtimes) for path in store.glob("*")
+    ]
+    unused = abandoned.union(used_by(stored, instance, map(releases.__getitem__, doomed)))
     unused = {path for path in unused if OUR_NAMES.fullmatch(f"{path.parent.name}/{path.name}")}
+    unused -= marks.staged_lately(by_others=True).union(in_use(unused, instance, kept))
     # In this order, a crash can leave files that nothing names, but no name without its files.
     instance.save_state(state.without(doomed))
     for release_id in doomed:
@@ -70,19 +73,3 @@ def _delete(path: Path) -> None:
         shutil.rmtree(path)
     else:
         path.unlink(missing_ok=True)
-
-
-def _uses(release: Release, layout: Layout) -> set[Path]:
-    """Return the blobs, folders and runtimes under dflash_root that a release needs, by following its links."""
-    stores = (layout.blobs, layout.drafters, layout.models, layout.runtimes)
-    paths = [Path(word) for word in (release.launch.program, *release.launch.argv, release.drafter or "")]
-    used = set()
-    while paths:
-        path = paths.pop()
-        entry = next((each for each in (path, *path.parents) if each.parent in stores), None)
-        if entry is None or entry in used:
-            continue
-        used.add(entry)
-        if entry.parent in (layout.drafters, layout.models):
-            paths += [Path(os.readlink(link)) for link in entry.rglob("*") if link.is_symlink()]
-    return used

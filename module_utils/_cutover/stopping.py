@@ -27,7 +27,7 @@ def drain(service: Service, timeout: float) -> float:
     SIGTERM makes an ordinary vLLM abort them. SGLang would wait, but a unit sends it to the workers as well.
     """
     release = service.release
-    if f"--{vllm.SHUTDOWN_TIMEOUT}" in release.launch.argv and not release.adopted:
+    if vllm.SHUTDOWN_TIMEOUT in release.options and not release.adopted:
         return max(timeout, _TIME_TO_EXIT)
     deadline = time.monotonic() + timeout
     with contextlib.suppress(DeployError):

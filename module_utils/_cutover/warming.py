@@ -15,7 +15,7 @@ _CHUNK = 1 << 26
 
 
 def warm(release: Release) -> None:
-    folders = [str(each) for each in (release.profile.options.get("model"), release.drafter) if each]
+    folders = [str(each) for each in (release.target, release.drafter) if each]
     with contextlib.suppress(OSError):
         files = [file for folder in filter(os.path.isabs, folders) for file in Path(folder).glob("*.safetensors")]
         if sum(file.stat().st_size for file in files) >> 20 <= _SHARE_OF_AVAILABLE * system_memory()["available_mib"]:

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from .._core.errors import DeployError
 from .._core.files import Json
-from . import plain_yaml
 
 _FLAG = re.compile(r"--?[A-Za-z]")
 # vLLM turns these on by itself, so leaving one out does not turn it off.
@@ -55,13 +54,22 @@ def to_words(options: Json) -> list[str]:
 
 def read_options_file(path: Path) -> list[tuple[str, object]]:
     """Read an engine's --config file as the words that the engine makes of it."""
+    # The controller sends it, so it cannot be imported before the module has its arguments.
+    import yaml
+
     try:
-        settings = plain_yaml.load(path.read_bytes())
-    except (OSError, ValueError) as error:
+        # A date becomes text, as it does for the engine.
+        settings = json.loads(json.dumps(yaml.safe_load(path.read_bytes()) or {}, default=str))
+        if not isinstance(settings, dict):
+            raise ValueError("it holds no `name: value` entries")
+    except (OSError, TypeError, ValueError, yaml.YAMLError) as error:
+        # PyYAML's own message quotes the line, which may hold a key.
+        mark = getattr(error, "context_mark", None) or getattr(error, "problem_mark", None)
+        cause = f"line {mark.line + 1} is not valid YAML" if mark else error
         raise DeployError(
-            f"The running server's settings cannot be read from {path}: {error}. Write them there as plain "
-            "`name: value` entries; the server need not be restarted."
-        ) from error
+            f"The running server's settings cannot be read from {path}: {cause}. Mend that file; the server need "
+            "not be restarted."
+        ) from None
     options: list[tuple[str, object]] = []
     for name, value in settings.items():
         if words := to_words({option_name(name): value}):

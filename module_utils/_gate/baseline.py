@@ -48,8 +48,8 @@ def _after_test_request(endpoint: Endpoint) -> Endpoint:
 
 def _refuse_sure_losses(abilities: list[str], old: Release, new: Release) -> None:
     for ability, option in _PARSERS.items():
-        had_parser = option in old.profile.options or any(option in word for word in old.launch.argv)
-        if ability in abilities and had_parser and f"--{option}" not in new.launch.argv:
+        had_parser = option in old.profile.options or option in old.options
+        if ability in abilities and had_parser and option not in new.options:
             raise DeployError(
                 f"The old server can {ABILITIES[ability][0]}, and vLLM would have no {option} to do so. "
                 f"Nothing was stopped. Set {option} in dflash_vllm_args, or add {ability} to dflash_may_lose."

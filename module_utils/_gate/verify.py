@@ -7,17 +7,19 @@ import json
 import re
 import time
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .._core.errors import DeployError
 from .._core.files import Json
+from .._core.results import Measured
 from .._core.waiting import wait_until
 from .._drafter.spelling import HOLDS_GUESSES
 from .._engines import vllm
+from .._engines.client import Endpoint
 from .._engines.logs import stage_of_start
 from .._host.processes import Process
-from .._records.state import LEAST_TOKENS, Baseline, Gate, Measured
+from .._records.state import LEAST_TOKENS, Baseline, Gate
 from .._services.base import Service
 from .acceptance import Tally, Unmeasured, probe
 from .baseline import check_abilities, check_speed
@@ -60,17 +62,44 @@ def await_health(service: Service, main: Process | None, timeout: float) -> None
         raise DeployError(f"Another process answers on {endpoint}. Stop whatever starts that one again.")
 
 
-def verify(
+@dataclass(frozen=True)
+class Probed:
+    """What the probes measured, before anything is made of it."""
+
+    endpoint: Endpoint
+    tallies: list[Tally] = field(default_factory=list)
+    unmeasured: Unmeasured | None = None
+
+
+def verify(service: Service, main: Process | None, gate: Gate | None) -> Measured:
+    """Hold a healthy server to the gate. An adopted one has no gate, and need only generate."""
+    return judge(service, main, gate, measure(service, gate), Baseline())
+
+
+def measure(service: Service, gate: Gate | None) -> Probed:
+    release = service.release
+    if gate is None:
+        return Probed(release.endpoint.check_generates())
+    _check_layer_ids(service, _drafter_config(service))
+    # This also warms the server up, before it is timed.
+    endpoint = replace(release.endpoint, timeout=gate.timeout).check_generates()
+    per_request = vllm.PER_REQUEST_METRICS in release.options
+    try:
+        return Probed(endpoint, [probe(endpoint, prompt, gate.max_tokens, per_request) for prompt in gate.prompts])
+    except Unmeasured as error:
+        return Probed(endpoint, unmeasured=error)
+
+
+def judge(
     service: Service,
     main: Process | None,
     gate: Gate | None,
-    baseline: Baseline | None = None,
+    probed: Probed,
+    baseline: Baseline,
     idle_mib: Mapping[str, int] | None = None,
 ) -> Measured:
-    """Hold a healthy server to the gate. An adopted one has no gate, and need only generate."""
-    if gate is None:
-        service.release.endpoint.check_generates()
-    measured = _pass_gate(service, gate, baseline or Baseline()) if gate else Measured()
+    """The figures come first, so that a server which fails them does not lengthen the outage with load tests."""
+    measured = _pass_gate(service, gate, probed, baseline) if gate else Measured()
     if main is None or not main.alive():
         raise DeployError("It was healthy, and then died while answering.")
     if gate is None or idle_mib is None:
@@ -79,14 +108,11 @@ def verify(
     return replace(measured, vram_mib=taken, cautions=measured.cautions + warnings)
 
 
-def _pass_gate(service: Service, gate: Gate, baseline: Baseline) -> Measured:
-    release, config = service.release, _drafter_config(service)
-    _check_layer_ids(service, config)
-    # This also warms the server up, before it is timed.
-    endpoint = replace(release.endpoint, timeout=gate.timeout).check_generates()
-    per_request = f"--{vllm.PER_REQUEST_METRICS}" in release.launch.argv
+def _pass_gate(service: Service, gate: Gate, probed: Probed, baseline: Baseline) -> Measured:
+    release, config, endpoint, tallies = service.release, _drafter_config(service), probed.endpoint, probed.tallies
     try:
-        tallies = [probe(endpoint, prompt, gate.max_tokens, per_request) for prompt in gate.prompts]
+        if probed.unmeasured:
+            raise probed.unmeasured
         total = _check_acceptance(Tally.of_all(tallies), gate, config)
     except Unmeasured as error:
         # Any server has an acceptance length of 1.

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
-
+from .._core.arguments import Caller
 from .._core.errors import DeployError
-from .._core.files import Json
+from .._core.results import Outcome
 from .._core.secrets import redact
 from .._core.settings import Settings
 from .._cutover.cutover import resume
@@ -17,7 +16,7 @@ from .._records.release import Release
 from .._records.state import Gate
 from .._services.choose import service_for
 from .survey import survey
-from .switching import Caller, earlier_call, ensure_in_service, locked, make_current, switch, unchanged, would_switch
+from .switching import earlier_call, ensure_in_service, locked, make_current, switch, unchanged, would_switch
 
 
 def settle(instance: Instance, check_mode: bool) -> str | None:
@@ -31,10 +30,10 @@ def settle(instance: Instance, check_mode: bool) -> str | None:
         if instance.state().pending is None:
             return None
         report = resume(instance, "the next deploy")
-    return f"An earlier cutover was cut short. {report.get('msg') or 'It has passed, and is committed.'}"
+    return f"An earlier cutover was cut short. {report.msg or 'It has passed, and is committed.'}"
 
 
-def deploy(settings: Settings, release_id: str, caller: Caller, check_mode: bool) -> Json:
+def deploy(settings: Settings, release_id: str, caller: Caller, check_mode: bool) -> Outcome:
     instance = Instance.of(settings)
     if check_mode:
         old = survey(instance, settings).old
@@ -58,7 +57,7 @@ def deploy(settings: Settings, release_id: str, caller: Caller, check_mode: bool
         return switch(instance, settings, caller, "deploy", release_id, Gate.of(settings), baseline)
 
 
-def confirm_unchanged(instance: Instance, release: Release, settings: Settings, check_mode: bool) -> Json | None:
+def confirm_unchanged(instance: Instance, release: Release, settings: Settings, check_mode: bool) -> Outcome | None:
     """End a deploy that has nothing to do, which spares it the cutover's round trip."""
     state = instance.state()
     settled = state.pending is None and instance.out_of_service.is_over()
@@ -77,7 +76,7 @@ def _serves(instance: Instance, release: Release) -> bool:
     return bool(service.main_process()) and service.starts_at_boot_as_recorded() and release.endpoint.healthy()
 
 
-def _hold_to_gate(instance: Instance, release: Release, gate: Gate) -> Json:
+def _hold_to_gate(instance: Instance, release: Release, gate: Gate) -> Outcome:
     """A release that serves already is verified again, without a restart, if the gate has changed."""
     state = instance.state()
     if state.gate_of(release.id) == gate:
@@ -89,4 +88,4 @@ def _hold_to_gate(instance: Instance, release: Release, gate: Gate) -> Json:
         problem = f"{release} is left serving, but does not pass the changed gate. {error}"
         raise DeployError(redact(problem, release.secrets())) from error
     instance.save_state(state.having_passed(release.id, gate, measured))
-    return {"changed": False, "result": "verified", "serving": str(release), **asdict(measured)}
+    return Outcome("verified", changed=False, serving=str(release), measured=measured)

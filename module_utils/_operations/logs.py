@@ -36,8 +36,8 @@ def recent_logs(instance: Instance, count: int) -> Json:
         service = service_for(instance, release)
         service.read_log_from(0)
         add(str(release), False, service.log())
-    endings = [entry["report"] for entry in instance.history.entries() if "serving" in entry["report"]]
+    endings = instance.history.endings()
     for log in () if starting else failed_logs(instance):
-        if endings and log.name in endings[-1].get("msg", ""):
+        if endings and log.name in endings[0]["report"].get("msg", ""):
             add(str(log), True, log.read_text(errors="replace"))
     return {"logs": logs}

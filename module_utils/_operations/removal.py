@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from .._core.arguments import Caller
 from .._core.errors import DeployError
-from .._core.files import PUBLIC, Json, read_record, write_record
+from .._core.files import PUBLIC, read_record, write_record
+from .._core.results import Outcome
 from .._core.secrets import redact
 from .._core.settings import Settings
 from .._cutover.guard import Guard
@@ -22,18 +24,17 @@ from .._records.release import Release, describe
 from .._services.choose import service_for
 from . import owned_files
 from .rollback import roll_back
-from .switching import Caller
 
 # What was left for the operator's server is theirs from then on, even if that server is down at the next run.
 _LEFT = "dflash-left.json"
 
 
-def remove(settings: Settings, caller: Caller, check_mode: bool) -> Json:
+def remove(settings: Settings, caller: Caller, check_mode: bool) -> Outcome:
     instance = Instance.of(settings)
     if not owned_files.is_installed(instance):
-        report = _clear(instance, None, {}, check_mode)
+        report = _clear(instance, None, None, check_mode)
         # The call that lost contact has done the work.
-        return {**report, "changed": True, "result": "removed"} if caller.returning else report
+        return replace(report, result="removed", changed=True) if caller.returning else report
     if not caller.returning:
         _refuse_if_busy(instance)
     original = _original(instance, settings.rollback_to)
@@ -45,14 +46,14 @@ def remove(settings: Settings, caller: Caller, check_mode: bool) -> Json:
     # Another deploy may be staging, which takes no lock.
     claim(instance, settings.run, settings.confirm_timeout)
     try:
-        report = {} if is_waived else roll_back(settings, caller, check_mode)
-        if report.get("failed"):
-            return {**report, "note": "Nothing was removed."}
+        restored = None if is_waived else roll_back(settings, caller, check_mode)
+        if restored and restored.failed:
+            return replace(restored, note="Nothing was removed.")
         with instance.lock.held(f"a removal by {caller.name}"):
             serving = instance.current()
             if instance.state().pending or (serving and not serving.adopted):
                 raise DeployError("Another run has switched this host meanwhile, so nothing was removed. Run again.")
-            return _clear(instance, serving, report, check_mode)
+            return _clear(instance, serving, restored, check_mode)
     finally:
         give_up_claim(instance, settings.run)
 
@@ -103,7 +104,7 @@ def _check_answers(release: Release) -> None:
         raise DeployError(redact(problem, release.secrets())) from error
 
 
-def _clear(instance: Instance, serving: Release | None, restored: Json, check_mode: bool) -> Json:
+def _clear(instance: Instance, serving: Release | None, restored: Outcome | None, check_mode: bool) -> Outcome:
     layout, releases = instance.layout, instance.releases() if owned_files.is_installed(instance) else []
     others = owned_files.other_instances(instance)
     own, shared = (
@@ -112,12 +113,12 @@ def _clear(instance: Instance, serving: Release | None, restored: Json, check_mo
     )
     earlier = (read_record(layout.root / _LEFT) or {"paths": []})["paths"]
     candidates = [*own, *shared]
-    used = in_use(candidates, instance, serving) if candidates else []
+    used = in_use(candidates, instance, filter(None, [serving])) if candidates else []
     left = [path for path in candidates if path in used or str(path) in earlier]
     doomed = [path for path in (own if others else [*shared, *own]) if path not in left]
     notes = _notes([each for each in releases if each != serving], others, left)
     if not doomed:
-        return {"changed": False, "result": "unchanged", "note": " ".join(["Nothing is left to remove.", *notes])}
+        return Outcome("unchanged", changed=False, note=" ".join(["Nothing is left to remove.", *notes]))
     if not check_mode:
         if left:
             write_record(layout.root / _LEFT, {"paths": sorted({*earlier, *map(str, left)})}, PUBLIC)
@@ -128,9 +129,15 @@ def _clear(instance: Instance, serving: Release | None, restored: Json, check_mo
         if not (serving and serving.container):
             Guard(instance).forget()
         _delete([*doomed, *([] if others else owned_files.empty_inboxes(layout))], instance)
-    figures: Json = {name: restored[name] for name in ("replaced", "serving", "outage_seconds") if name in restored}
-    report = {"changed": True, "result": "would remove" if check_mode else "removed", "note": " ".join(notes)}
-    return {**({"serving": describe(serving)} if serving else {}), **figures, **report, "left": list(map(str, left))}
+    restored = restored or Outcome("unchanged")
+    return Outcome(
+        "would remove" if check_mode else "removed",
+        note=" ".join(notes),
+        replaced=restored.replaced,
+        serving=restored.serving or (describe(serving) if serving else None),
+        outage_seconds=restored.outage_seconds,
+        left=list(map(str, left)),
+    )
 
 
 def _notes(replaced: Sequence[Release], others: Sequence[str], left: Sequence[Path]) -> list[str]:

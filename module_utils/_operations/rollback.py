@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import contextlib
+from dataclasses import replace
 
+from .._core.arguments import Caller
 from .._core.errors import DeployError
-from .._core.files import Json
+from .._core.results import Outcome
 from .._core.settings import Settings
 from .._cutover.cutover import resume
 from .._records.instance import Instance
 from .._records.release import Release, describe
 from .._records.state import Baseline, Order, State
 from .survey import server_on_our_port
-from .switching import Caller, earlier_call, ensure_in_service, locked, make_current, switch, unchanged, would_switch
+from .switching import earlier_call, ensure_in_service, locked, make_current, switch, unchanged, would_switch
 
 
-def roll_back(settings: Settings, caller: Caller, check_mode: bool) -> Json:
+def roll_back(settings: Settings, caller: Caller, check_mode: bool) -> Outcome:
     instance = Instance.of(settings)
     if not instance.folder.exists():
-        return {"changed": False, "result": "unchanged", "note": "Nothing was ever deployed here."}
+        return Outcome("unchanged", changed=False, note="Nothing was ever deployed here.")
     found = instance.state().pending
     if check_mode and found:
-        return {"changed": True, "result": "would cancel", "note": f"A {found.order.action} is pending."}
+        return Outcome("would cancel", note=f"A {found.order.action} is pending.")
     with contextlib.nullcontext() if check_mode else locked(instance, settings, "rollback", caller):
         if report := earlier_call(instance, caller):
             return report
@@ -38,23 +40,23 @@ def roll_back(settings: Settings, caller: Caller, check_mode: bool) -> Json:
         return switch(instance, settings, caller, "rollback", target_id, state.gate_of(target_id), Baseline())
 
 
-def _end_pending(instance: Instance, order: Order, caller: Caller, wanted: str) -> Json | None:
+def _end_pending(instance: Instance, order: Order, caller: Caller, wanted: str) -> Outcome | None:
     """Deal with the cutover that a rollback found under way. None means that the rollback is still to do."""
-    report = resume(instance, caller.name, cancel=order.action == "deploy") if instance.state().pending else {}
+    report = resume(instance, caller.name, cancel=order.action == "deploy") if instance.state().pending else None
     state = instance.state()
     if state.pending:
         # The current release did not come back, so an earlier one may be the cure.
-        return None if wanted in state.earlier else {"changed": True, **report}
+        return None if wanted in state.earlier else report
     committed = state.committed_attempt == order.attempt
-    serving = {"changed": True, "serving": describe(instance.current())}
+    serving = describe(instance.current())
     if order.action == "rollback":
         if not committed:
             return None
-        report = {**serving, "result": "rolled back", **report}
+        report = report or Outcome("rolled back", serving=serving)
         # Under this call's own id too, or it would go back once more after losing contact.
         instance.history.add("rollback", caller.name, caller.attempt, report)
         return report
-    return None if committed else {**serving, "result": "cancelled", "note": f"The deploy by {order.by} was undone."}
+    return None if committed else Outcome("cancelled", serving=serving, note=f"The deploy by {order.by} was undone.")
 
 
 def _reason_to_stay(instance: Instance, wanted: str) -> str | None:
@@ -69,7 +71,7 @@ def _reason_to_stay(instance: Instance, wanted: str) -> str | None:
     return None
 
 
-def _stay(instance: Instance, reason: str, check_mode: bool) -> Json:
+def _stay(instance: Instance, reason: str, check_mode: bool) -> Outcome:
     """Whoever rolls back wants a host that serves, so staying on a server that is down is a failure."""
     current, earlier = instance.current(), instance.state().earlier
     if current and not current.endpoint.healthy():
@@ -78,7 +80,7 @@ def _stay(instance: Instance, reason: str, check_mode: bool) -> Json:
             f"NO SERVER ANSWERS: {current} is down on {current.endpoint}, and nothing was rolled back. "
             f"Start it, or wait if it is still loading; or deploy again{further}."
         )
-        return {**unchanged(instance, reason), "failed": True, "result": "FAILED", "msg": problem}
+        return replace(unchanged(instance, reason), result="FAILED", failed=True, msg=problem)
     if not check_mode:
         ensure_in_service(instance)
     return unchanged(instance, reason)
@@ -98,12 +100,12 @@ def _rollback_target(state: State, wanted: str) -> str | None:
     return state.earlier[-1] if wanted == "previous" else wanted
 
 
-def _give_way(instance: Instance, ours: Release, by_hand: Release, caller: Caller, check_mode: bool) -> Json:
+def _give_way(instance: Instance, ours: Release, by_hand: Release, caller: Caller, check_mode: bool) -> Outcome:
     """Someone has rolled back by hand. All that is left is to keep our release from fighting for the port."""
     if check_mode:
         return would_switch(ours, str(by_hand))
     make_current(instance, by_hand)
     note = "That server was running on the port already, and was left as it is."
-    report = {"result": "rolled back", "replaced": str(ours), "serving": str(by_hand), "note": note}
+    report = Outcome("rolled back", replaced=str(ours), serving=str(by_hand), note=note)
     instance.history.add("rollback", caller.name, caller.attempt, report)
-    return {"changed": True, **report}
+    return report

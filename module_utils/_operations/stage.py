@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._agent.archive import has_agent, install_agent
+from .._core.arguments import Staged
 from .._core.errors import DeployError
-from .._core.files import Json, holds, make_folder, write_atomically
+from .._core.files import holds, make_folder, write_atomically
 from .._core.findings import Findings
 from .._core.layout import Layout
+from .._core.results import StagedRelease
 from .._core.secrets import redact
 from .._core.settings import SecretSettings, Settings
 from .._cutover.reserve import check_space
@@ -19,9 +21,8 @@ from .._gpus.driver import TORCH_RECORD, check_driver
 from .._gpus.nvidia import system_memory
 from .._host.accounts import Account
 from .._host.ports import check_address
-from .._planning.builder import Staged
 from .._planning.fit import rooms_after_stop
-from .._planning.plan import Placement, Plan, plan_release
+from .._planning.plan import Placement, plan_release
 from .._records.fingerprints import note_files
 from .._records.instance import Instance
 from .._records.release import Release, describe
@@ -47,7 +48,9 @@ class Tools:
         return {library / name: text.encode() for name, text in self.supervisor_sources.items()}
 
 
-def stage_release(settings: Settings, secret: SecretSettings, staged: Staged, tools: Tools, check_mode: bool) -> Json:
+def stage_release(
+    settings: Settings, secret: SecretSettings, staged: Staged, tools: Tools, check_mode: bool
+) -> StagedRelease:
     """Return the plan. The release is recorded unless the plan has problems."""
     instance = Instance.of(settings)
     instance.lock.refuse_if_held()
@@ -77,7 +80,22 @@ def stage_release(settings: Settings, secret: SecretSettings, staged: Staged, to
         note_files(instance, release)
     is_done = release == found.old and not findings.problems
     outcome = confirm_unchanged(instance, release, settings, check_mode) if is_done else None
-    return {"changed": changed, "outcome": outcome, **_in_words(plan, found, staged, findings)}
+    secrets = [*release.secrets(), *(found.old.secrets() if found.old else [])]
+    return StagedRelease(
+        id=release.id,
+        changed=changed,
+        running=f"{found.old} on {found.old.endpoint}" if found.old else describe(None),
+        is_running=release == found.old,
+        vllm_version=staged.vllm_version,
+        command=shlex.join(redact(word, secrets) for word in release.launch.argv),
+        user=release.launch.account.name,
+        address=str(release.endpoint),
+        vram=plan.vram,
+        problems=[redact(text, secrets) for text in findings.problems],
+        cautions=[redact(text, secrets) for text in findings.warnings],
+        postponed=findings.postponed,
+        outcome=outcome,
+    )
 
 
 def _check_on_host(
@@ -98,24 +116,6 @@ def _check_on_host(
     rehearse(release.launch, instance.layout.memo(check_mode), findings)
     if check_mode:
         findings.postponed.append("the drafter's values, and what the old server can do")
-
-
-def _in_words(plan: Plan, found: Survey, staged: Staged, findings: Findings) -> Json:
-    release = plan.release
-    secrets = [*release.secrets(), *(found.old.secrets() if found.old else [])]
-    return {
-        "id": release.id,
-        "running": f"{found.old} on {found.old.endpoint}" if found.old else describe(None),
-        "is_running": release == found.old,
-        "vllm_version": staged.vllm_version,
-        "command": shlex.join(redact(word, secrets) for word in release.launch.argv),
-        "user": release.launch.account.name,
-        "address": str(release.endpoint),
-        "vram": plan.vram,
-        "problems": [redact(text, secrets) for text in findings.problems],
-        "cautions": [redact(text, secrets) for text in findings.warnings],
-        "postponed": findings.postponed,
-    }
 
 
 def _placement(instance: Instance, found: Survey, service_manager: str) -> Placement:

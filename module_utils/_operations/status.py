@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from dataclasses import asdict, dataclass, field
 
 from .._adoption.running import running_servers
 from .._core.errors import DeployError
-from .._core.files import Json
+from .._core.results import Status
 from .._core.secrets import redact
 from .._core.settings import Settings
 from .._engines import vllm
@@ -27,27 +26,7 @@ COLLAPSED = 1.5
 _LEAST_DRAFTS = 200
 
 
-@dataclass
-class Status:
-    release: str | None = None
-    server: str | None = None
-    engine: str | None = None
-    adopted: bool = False
-    address: str | None = None
-    healthy: bool | None = None
-    # Over all requests since the server started.
-    acceptance_length: float | None = None
-    vram_mib: int | None = None
-    # "armed" while the worker lives, and "acting" once the cutover is the guard's.
-    guard: str | None = None
-    # What the probes measured, if they were sent and passed.
-    probes: Json | None = None
-    drift: list[str] = field(default_factory=list)
-    faults: list[str] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
-def status_of(settings: Settings, probe: bool) -> Json:
+def status_of(settings: Settings, probe: bool) -> Status:
     instance, status = Instance.of(settings), Status()
     state, current = instance.state(), instance.current()
     secrets = instance.secrets()
@@ -61,7 +40,7 @@ def status_of(settings: Settings, probe: bool) -> Json:
         status.notes.append(unattended)
     for texts in (status.drift, status.faults, status.notes):
         texts[:] = [redact(text, secrets) for text in texts]
-    return {**asdict(status), "problem": " ".join([*status.faults, *status.drift]) or None}
+    return status
 
 
 def _tell_of_pending(status: Status, pending: Pending) -> None:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import contextlib
 import signal
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from .._agent.archive import install_agent
 from .._balancers.rotation import Rotation
+from .._core.arguments import BatchHost, Caller
 from .._core.errors import DeployError
-from .._core.files import Json
+from .._core.results import Outcome
 from .._core.settings import Settings
 from .._cutover.cutover import cut_over, resume, return_to_service
 from .._cutover.warming import warm
@@ -22,16 +23,6 @@ from .._services.choose import service_for
 
 # Beyond the two starts that a cutover may wait for: draining, VRAM and the probes.
 _OTHER_STEPS = 1800
-
-
-@dataclass(frozen=True)
-class Caller:
-    name: str
-    attempt: str
-    # It has made this same call before, and lost contact.
-    returning: bool = False
-    # The hosts that it switches at the same time: the `names` of each, and whether those count `on_any_port`.
-    batch: list[Json] = field(default_factory=list)
 
 
 @contextlib.contextmanager
@@ -61,15 +52,15 @@ def _lock_for(
     return instance.lock.held(purpose, timeout, cancel if cancels else None)
 
 
-def earlier_call(instance: Instance, caller: Caller) -> Json | None:
+def earlier_call(instance: Instance, caller: Caller) -> Outcome | None:
     """Tell a caller that lost contact what became of its call, so that nothing is done twice."""
     state = instance.state()
     if state.pending and state.pending.order.attempt == caller.attempt:
-        return {"changed": True, **resume(instance, caller.name)}
+        return resume(instance, caller.name)
     if caller.returning and (ending := instance.history.ending_of(caller.attempt)):
-        return {"changed": True, **ending["report"], "note": f"While contact was lost: {in_words(ending)}"}
+        return replace(Outcome.from_result(ending["report"]), note=f"While contact was lost: {in_words(ending)}")
     if state.committed_attempt == caller.attempt:
-        return {"changed": True, "result": "switched", "serving": describe(instance.current())}
+        return Outcome("switched", serving=describe(instance.current()))
     return None
 
 
@@ -86,7 +77,7 @@ def make_current(instance: Instance, found: Release | None) -> None:
 
 
 def rotation_of(
-    instance: Instance, old: Release | None, new: Release | None, settings: Settings, batch: list[Json] | None
+    instance: Instance, old: Release | None, new: Release | None, settings: Settings, batch: list[BatchHost] | None
 ) -> Rotation:
     port, new_port = (release.endpoint.port if release else None for release in (old, new))
     out = instance.out_of_service.recorded()
@@ -111,7 +102,7 @@ def switch(
     target: str | None,
     gate: Gate | None,
     baseline: Baseline,
-) -> Json:
+) -> Outcome:
     install_agent(instance.layout)
     new = instance.release(target) if target else None
     if new:
@@ -121,21 +112,22 @@ def switch(
     report = cut_over(instance, Order(caller.attempt, caller.name, action, target, gate, baseline, *limits), rotation)
     if instance.state().committed_attempt == caller.attempt:
         instance.mark_deploy(finished=True)
-    return {"changed": True, **report}
+    return report
 
 
-def would_switch(old: Release | None, new: str) -> Json:
-    return {"changed": True, "result": "would switch", "replaced": describe(old), "serving": new}
+def would_switch(old: Release | None, new: str) -> Outcome:
+    return Outcome("would switch", replaced=describe(old), serving=new)
 
 
-def unchanged(instance: Instance, reason: str | None = None) -> Json:
+def unchanged(instance: Instance, reason: str | None = None) -> Outcome:
     state, current = instance.state(), instance.current()
-    report: Json = {"changed": False, "result": "unchanged"}
+    report = Outcome("unchanged", changed=False)
     if current:
-        report["serving"] = str(current) if current.endpoint.healthy() else f"nothing: {current} does not answer"
+        serving = str(current) if current.endpoint.healthy() else f"nothing: {current} does not answer"
+        report = replace(report, serving=serving)
     if reason:
-        return {**report, "note": " ".join(filter(None, (reason, instance.history.unattended_action())))}
+        return replace(report, note=" ".join(filter(None, (reason, instance.history.unattended_action()))))
     ending = instance.history.ending_of(state.committed_attempt)
     when = f": {ending['time']}, by {ending['by']}" if ending else ""
-    measured = state.passed.get(state.current or "", {}).get("measured", {})
-    return {**report, **measured, "note": f"The figures were measured when it was verified{when}."}
+    note = f"The figures were measured when it was verified{when}."
+    return replace(report, measured=state.measured_of(state.current), note=note)

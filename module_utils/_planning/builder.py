@@ -3,28 +3,13 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
+from .._core.arguments import Staged
 from .._core.files import Json
 from .._core.findings import Findings
 from .._engines import vllm
 from .shape import Shape
-
-
-@dataclass(frozen=True)
-class Staged:
-    """What the earlier steps have put on the host. In a plan, a step that found a problem leaves its part empty."""
-
-    target: str
-    target_name: str
-    drafter: str
-    speculative_tokens: int
-    vllm_command: str
-    vllm_version: str | None
-    target_mib: int = 0
-    drafter_mib: int = 0
-    target_config: Json = field(default_factory=dict)
-    drafter_config: Json = field(default_factory=dict)
 
 
 @dataclass

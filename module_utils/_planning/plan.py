@@ -6,19 +6,20 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from .._core.arguments import Staged
 from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.findings import Findings
 from .._core.settings import SecretSettings, Settings
 from .._engines import vllm
-from .._engines.options import parse_options, to_words
+from .._engines.options import to_words
 from .._gpus.nvidia import to_uuids
 from .._host.accounts import Account
 from .._records.release import Footprint, Launch, Profile, Release
 from .._records.state import LEAST_TOKENS
 from .._records.survey import Survey
 from . import speculation
-from .builder import LaunchBuilder, Staged
+from .builder import LaunchBuilder
 from .context import check_context
 from .differences import note_differences
 from .fit import UTILIZATION, Room, fit, warn_of_unified_memory
@@ -67,9 +68,8 @@ def plan_release(
     release = _release(builder, builder.options, placement, profile, footprint)
     if found.old and not found.old.adopted:
         # A neighbour's memory comes and goes, and that is no reason for a restart.
-        running = dict(parse_options(found.old.launch.argv)[1])
         chosen = {*builder.fixed, *found.old.profile.overridden}
-        kept = {name: running.get(name) for name in _VOLATILE if name not in chosen}
+        kept = {name: found.old.options.get(name) for name in _VOLATILE if name not in chosen}
         if _release(builder, {**builder.options, **kept}, placement, profile, footprint).id == found.old.id:
             release = found.old
     return Plan(release, builder.findings, vram)
@@ -87,8 +87,9 @@ def _release(
         env["VLLM_API_KEY"] = endpoint.api_key
     if isinstance(token := options.pop("hf-token", None), str):
         env["HF_TOKEN"] = token
-    argv = [program, "serve", str(options.pop("model")), *to_words(options)]
-    launch = Launch(program, argv, env, placement.home, placement.account)
+    target = str(options.pop("model"))
+    options = {name: value for name, value in options.items() if to_words({name: value})}
+    launch = Launch(program, [program, "serve", target, *to_words(options)], env, placement.home, placement.account)
     return Release(
         id=Release.id_for(placement.runner, launch),
         engine="vllm",
@@ -98,7 +99,7 @@ def _release(
         profile=profile,
         footprint=footprint,
         drafter=builder.staged.drafter,
-    )
+    ).as_deployed(target, options)
 
 
 def _profile(found: Survey, staged: Staged, settings: Settings, secret: SecretSettings) -> Profile:

@@ -7,9 +7,9 @@ import time
 from dataclasses import asdict
 from pathlib import Path
 
+from .._core.arguments import Run
 from .._core.errors import DeployError
 from .._core.files import Json, read_record, waiting_turn, write_record
-from .._core.settings import Run
 from .history import now
 from .instance import Instance
 from .lock import Busy

@@ -57,8 +57,7 @@ def _noted(instance: Instance) -> dict[str, Json]:
 
 
 def _model_files(release: Release) -> list[Path]:
-    # The command is `vllm serve TARGET ...`.
-    folders = [Path(each) for each in (release.drafter, release.launch.argv[2]) if each and each.startswith("/")]
+    folders = [Path(each) for each in (release.drafter, release.target) if each and each.startswith("/")]
     return [path for folder in folders for path in (folder / "config.json", *sorted(folder.glob("*.safetensors")))]
 
 

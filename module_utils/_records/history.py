@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._core.files import PRIVATE, Json, write_atomically
+from .._core.results import Outcome
 
 FORMAT = 1
 GUARD = "the guard"
@@ -21,18 +22,19 @@ def now() -> str:
 
 
 def in_words(entry: Json) -> str:
-    report = entry["report"]
-    serving = f"; serving: {report['serving']}" if "serving" in report else ""
-    cause = f" {report['msg'].splitlines()[0]}" if "msg" in report else ""
-    return f"{entry['time']}, {entry['action']} by {entry['by']}: {report['result']}{serving}.{cause}"
+    report = Outcome.from_result(entry["report"])
+    serving = f"; serving: {report.serving}" if report.serving else ""
+    cause = f" {report.msg.splitlines()[0]}" if report.msg else ""
+    return f"{entry['time']}, {entry['action']} by {entry['by']}: {report.result}{serving}.{cause}"
 
 
 @dataclass(frozen=True)
 class History:
     path: Path
 
-    def add(self, action: str, by: str, attempt: str, report: Json) -> None:
+    def add(self, action: str, by: str, attempt: str, outcome: Outcome) -> None:
         """A full disk must not keep a server from being restored, so this never fails."""
+        report = {name: value for name, value in outcome.as_result().items() if name not in ("changed", "phases")}
         entry = {"format": FORMAT, "time": now(), "action": action, "by": by, "attempt": attempt, "report": report}
         flags = os.O_RDWR | os.O_APPEND | os.O_CREAT
         with contextlib.suppress(OSError), open(os.open(self.path, flags, PRIVATE), "ab", buffering=0) as file:
@@ -56,9 +58,12 @@ class History:
                     entries.append(entry)
         return entries
 
+    def endings(self) -> list[Json]:
+        """Return the entries that say how a cutover ended, newest first."""
+        return [each for each in reversed(self.entries()) if Outcome.from_result(each["report"]).serving]
+
     def ending_of(self, attempt: str | None) -> Json | None:
-        endings = (each for each in reversed(self.entries()) if "serving" in each["report"])
-        return next((each for each in endings if each["attempt"] == attempt), None)
+        return next((each for each in self.endings() if each["attempt"] == attempt), None)
 
     def unattended_action(self) -> str | None:
         """Tell of the last entry, if no controller was there to see it."""

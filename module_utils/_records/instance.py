@@ -17,17 +17,19 @@ from .._core.settings import Settings
 from .history import History
 from .lock import Lock
 from .progress import FILE_NAME, Progress
+from .release import FORMAT as RELEASE_FORMAT
 from .release import Release
+from .state import FORMAT as STATE_FORMAT
 from .state import State
 
 T = TypeVar("T")
 
 
-def _load(path: Path, build: Callable[[Json], T]) -> T | None:
-    record = read_record(path)
+def _load(path: Path, build: Callable[[Json], T], newest: int) -> T | None:
+    record = read_record(path, newest)
     try:
         return None if record is None else build(record)
-    except (KeyError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError) as error:
         raise damaged(path, error) from error
 
 
@@ -53,16 +55,16 @@ class Instance:
         return [Instance(self.layout, name) for name in names if name != self.name]
 
     def state(self) -> State:
-        return _load(self.folder / "state.json", State.from_record) or State()
+        return _load(self.folder / "state.json", State.from_record, STATE_FORMAT) or State()
 
     def save_state(self, state: State) -> None:
-        write_record(self.folder / "state.json", to_json(state))
+        write_record(self.folder / "state.json", state.to_record(), format=state.format)
 
     def release_file(self, release_id: str) -> Path:
         return self.folder / "releases" / f"{release_id}.json"
 
     def release(self, release_id: str) -> Release:
-        release = _load(self.release_file(release_id), Release.from_record)
+        release = _load(self.release_file(release_id), Release.from_record, RELEASE_FORMAT)
         if release is None:
             raise damaged(self.folder, f"{self.release_file(release_id)} is missing")
         return release
@@ -82,7 +84,7 @@ class Instance:
 
     def add(self, release: Release) -> None:
         if not self.has(release):
-            write_record(self.release_file(release.id), to_json(release))
+            write_record(self.release_file(release.id), to_json(release), format=RELEASE_FORMAT)
 
     def log_file(self, name: str) -> Path:
         """Engines print their arguments, keys included, so the folder is private."""

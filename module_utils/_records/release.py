@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from .._core.files import Json, short_digest
 from .._core.secrets import secret_values
 from .._core.serial import from_json
 from .._engines.client import Endpoint
+from .._engines.options import parse_options
 from .._engines.recognise import ENGINE_NAMES
 from .._host.accounts import Account
 from .._host.container_engine import ContainerEngine
 from .._host.supervisor import Control
+
+# 2 added origin, target, options and files.
+FORMAT = 2
+ADOPTED, DEPLOYED = "adopted", "deployed"
 
 
 @dataclass(frozen=True)
@@ -119,14 +127,37 @@ class Release:
     terminal: Terminal | None = None
     program: Program | None = None
     container: Container | None = None
+    origin: str = ADOPTED
+    # The model's folder, or its hub id.
+    target: str | None = None
+    # The engine's options as it is given them, by their names without dashes.
+    options: Json = field(default_factory=dict)
+    # Every path on the host that it is known to name. Pruning and removal leave these, and where their links lead.
+    files: list[str] = field(default_factory=list)
 
     @staticmethod
     def id_for(runner: str, launch: Launch) -> str:
-        return short_digest([runner, asdict(launch)])
+        return short_digest([runner, identity(launch)])
 
     @classmethod
     def from_record(cls, record: Json) -> Release:
-        return from_json(cls, record)
+        release = from_json(cls, record)
+        if "origin" in record:
+            return release
+        if release.runner not in ("systemd", "supervisord"):
+            return release.as_adopted()
+        # Format 1 has only the command, which was `vllm serve TARGET OPTIONS`.
+        return release.as_deployed(release.launch.argv[2], dict(parse_options(release.launch.argv)[1]))
+
+    def as_deployed(self, target: str, options: Json) -> Release:
+        files = _files_of([self.launch], [self.drafter])
+        return replace(self, origin=DEPLOYED, target=target, options=options, files=files)
+
+    def as_adopted(self) -> Release:
+        # The profile holds what a config file said, and a container's paths as the host knows them.
+        files = _files_of(filter(None, (self.launch, self.loop)), self.profile.options.values())
+        options = dict(parse_options(self.launch.argv)[1])
+        return replace(self, origin=ADOPTED, target=self.profile.options.get("model"), options=options, files=files)
 
     def __str__(self) -> str:
         if not self.adopted:
@@ -141,7 +172,7 @@ class Release:
 
     @property
     def adopted(self) -> bool:
-        return self.runner not in ("systemd", "supervisord")
+        return self.origin == ADOPTED
 
     def secrets(self) -> list[str]:
         return [*self.launch.secrets(), *secret_values({"api-key": self.endpoint.api_key})]
@@ -149,3 +180,33 @@ class Release:
 
 def describe(release: Release | None) -> str:
     return str(release) if release else "no server"
+
+
+# What an id is a hash of. A field that is added to one of these classes changes no id unless it is listed here,
+# and listing it would restart every server at its next deploy.
+_IDENTIFYING = {
+    Launch: ("program", "argv", "env", "cwd", "account", "umask", "limits", "stdout", "stderr"),
+    Account: ("uid", "gid", "groups"),
+    Program: ("name", "control", "owner", "hold"),
+    Control: ("url", "login"),
+    Hold: ("path", "text"),
+}
+
+
+def identity(value: object) -> object:
+    names = _IDENTIFYING.get(type(value))
+    return {name: identity(getattr(value, name)) for name in names} if names else value
+
+
+def paths_in(words: Iterable[object], cwd: str) -> set[str]:
+    """A path may be a whole word, an option's value, a member of a list such as PATH, or a string in JSON."""
+    parts = {part for word in map(str, filter(None, words)) for part in (word, *re.split(r'[=:,"]', word))}
+    return {os.path.normpath(os.path.join(cwd, part)) for part in parts if part}
+
+
+def _files_of(launches: Iterable[Launch], others: Iterable[object]) -> list[str]:
+    paths: set[str] = set()
+    for each in launches:
+        words = [each.program, each.cwd, each.stdout, each.stderr, *each.argv, *each.env.values(), *others]
+        paths |= paths_in((word for word in words if "/" in str(word)), each.cwd)
+    return sorted(paths)

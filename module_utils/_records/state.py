@@ -5,10 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 
 from .._core.files import Json
+from .._core.results import Measured
 from .._core.serial import from_json, stored_as, to_json
 from .._core.settings import Settings
 from .._engines.client import LONGEST_TIMEOUT
 
+# 2 added the phases of a pending cutover.
+FORMAT = 2
+PHASES = ("prepare", "stop", "start", "measure", "judge", "commit")
 # The probes must generate this many, or their acceptance length means little.
 LEAST_TOKENS = 200
 _SHORTEST_TIMEOUT = 10
@@ -36,18 +40,6 @@ class Baseline:
     abilities: list[str] = field(default_factory=list)
     tokens_per_second: float | None = None
     min_speedup: float | None = None
-
-
-@dataclass(frozen=True)
-class Measured:
-    acceptance_length: float | None = None
-    vram_mib: int | None = None
-    tokens_per_second: float | None = None
-    tokens_per_second_before: float | None = None
-    cautions: list[str] = field(default_factory=list)
-    # The share of drafts that had their first token accepted, their second, and so on.
-    acceptance_by_position: list[float] = field(default_factory=list)
-    vram_mib_before: int | None = None
 
 
 @dataclass(frozen=True)
@@ -83,6 +75,14 @@ class Pending:
     new_server: list[int] | None = None
     # Once set, this cutover can only be undone.
     failure: str | None = None
+    # The phases that have yet to end, the present one first. Format 1 has none.
+    phases: list[str] | None = None
+
+    @property
+    def remaining(self) -> list[str]:
+        if self.phases is None:
+            return list(PHASES[PHASES.index("measure") if self.new_server else 0 :])
+        return self.phases
 
 
 @dataclass(frozen=True)
@@ -102,8 +102,26 @@ class State:
             raise ValueError("its releases are not ids")
         return from_json(cls, {**record, "pending": record["pending"]})
 
+    @property
+    def format(self) -> int:
+        """The oldest that can hold it. A guard of format 1 may still be running, and must read on."""
+        return FORMAT if self.pending and self.pending.phases is not None else 1
+
+    def to_record(self) -> Json:
+        record: Json = to_json(self)
+        if self.pending and self.format == 1:
+            del record["pending"]["phases"]
+        return record
+
     def gate_of(self, release_id: str | None) -> Gate | None:
         return from_json(Gate, self.passed[release_id]["gate"]) if release_id in self.passed and release_id else None
+
+    def measured_of(self, release_id: str | None) -> Measured | None:
+        return (
+            from_json(Measured, self.passed[release_id]["measured"])
+            if release_id in self.passed and release_id
+            else None
+        )
 
     def having_passed(self, release_id: str, gate: Gate, measured: Measured) -> State:
         return replace(self, passed={**self.passed, release_id: {"gate": to_json(gate), "measured": to_json(measured)}})

@@ -13,6 +13,7 @@ from pathlib import Path
 from .._adoption.running import server_among
 from .._core.errors import DeployError
 from .._core.files import make_folder, write_atomically
+from .._core.payload import render
 from .._core.waiting import wait_until
 from .._host import systemd
 from .._host.impersonation import as_user
@@ -21,12 +22,6 @@ from .._records.release import Unit
 from .adopted import Adopted
 from .base import STOP_GRACE
 
-_HOLD = """\
-# Written by dflash-deploy, and removed by rollback.yml.
-# Another unit would start this one, whose port and GPUs now belong to vLLM.
-[Unit]
-ConditionPathExists=!/
-"""
 _SETTLE_TIMEOUT = 120
 
 
@@ -134,7 +129,7 @@ class AdoptedUnit(Adopted):
             return
         self._systemctl("daemon-reload")
         if any(map(self._show, ("WantedBy", "RequiredBy", "BoundBy", "UpheldBy", "TriggeredBy"))):
-            self._change_boot_settings(lambda: write_atomically(self._hold_file, _HOLD.encode()))
+            self._change_boot_settings(lambda: write_atomically(self._hold_file, render("hold-unit.conf").encode()))
             self._systemctl("daemon-reload")
         self._stop_unit(grace)
 

@@ -7,33 +7,12 @@ import re
 from pathlib import Path
 
 from .._core.files import write_atomically
+from .._core.payload import render
 from .._core.settings import LONGEST_DRAIN
 from .._host import systemd
 from .._host.processes import Process
 from .base import STOP_GRACE, Service
 
-_UNIT = """\
-# Written by dflash-deploy, and replaced at every deploy and rollback.
-# The launcher reads the release's command, environment and user from a private record.
-[Unit]
-Description=vLLM with DFlash, release {release}
-Wants=network-online.target
-After=network-online.target remote-fs.target nvidia-persistenced.service
-StartLimitIntervalSec=0
-
-[Service]
-ExecStart={command}
-SyslogIdentifier=vllm
-# vLLM exits with status 0 when its engine dies.
-Restart=always
-RestartSec=2
-KillMode=mixed
-TimeoutStopSec={grace}
-LimitMEMLOCK=infinity
-
-[Install]
-WantedBy=multi-user.target
-"""
 _PYTHON = re.compile(r'(?m)(?<=^ExecStart=)"([^"]*)"')
 
 
@@ -67,7 +46,7 @@ class OwnUnit(Service):
 
     def _text(self) -> str:
         command = " ".join(map(systemd.quote, self.launcher()))
-        return _UNIT.format(release=self.release.id, command=command, grace=LONGEST_DRAIN)
+        return render("dflash-vllm.service", release=self.release.id, command=command, grace=LONGEST_DRAIN)
 
     def alterations(self) -> list[str]:
         if not self._installed():

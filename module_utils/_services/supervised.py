@@ -12,6 +12,7 @@ from pathlib import Path
 
 from .._core.files import read_record, write_atomically, write_record
 from .._core.layout import Layout
+from .._core.payload import render
 from .._core.settings import LONGEST_DRAIN
 from .._core.waiting import wait_until
 from .._host.processes import Process, all_processes, boot_id, end_tree, with_descendants
@@ -20,29 +21,6 @@ from .._records.release import Release
 from .base import STOP_GRACE, Service
 from .log_file import LogTail
 
-# Every path is relative, so that nothing of the operator's passes through supervisord's own expansion.
-# There is no control socket: its path could not be longer than 107 bytes, and signals suffice.
-_CONFIG = """\
-[supervisord]
-nodaemon = true
-silent = true
-logfile = ../../logs/supervisord.log
-logfile_maxbytes = 5MB
-logfile_backups = 1
-pidfile = supervisord.pid
-childlogdir = .
-
-[program:vllm]
-command = /bin/sh start
-; vLLM exits with status 0 when its engine dies.
-autorestart = true
-startsecs = 0
-stopwaitsecs = {grace}
-redirect_stderr = true
-stdout_logfile = ../../logs/{release}.log
-stdout_logfile_maxbytes = 50MB
-stdout_logfile_backups = 3
-"""
 # supervisord sleeps for a second before it starts a program or acts on a signal, which would all be outage.
 _RUN_SUPERVISORD = """\
 import sys
@@ -103,7 +81,7 @@ class Supervised(Service):
         return found[-1]
 
     def _start_supervisord(self) -> None:
-        config = _CONFIG.format(grace=LONGEST_DRAIN, release=self.release.id)
+        config = render("supervisord.conf", grace=LONGEST_DRAIN, release=self.release.id)
         write_atomically(self._folder / "supervisord.conf", config.encode())
         write_atomically(self._folder / "start", f"exec {shlex.join(self.launcher())}\n".encode())
         library = supervisor_library(self.instance.layout)

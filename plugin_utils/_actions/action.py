@@ -4,43 +4,76 @@ from __future__ import annotations
 
 import abc
 import contextlib
-from pathlib import Path
+import time
 from typing import Any
 
+from ansible.errors import AnsibleConnectionFailure
 from ansible.plugins.action import ActionBase
 
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json
-from .._controller import journal, progress
-from .._transfer import rsync
+from ...module_utils._core.results import Outcome
+from .._controller import ansible_internals, libraries, progress
+from .._controller.host_run import HostRun, Step
+from .._controller.settings import checked
 
 
 class Action(ActionBase):
     _supports_check_mode = True
     # In check mode such a step hands its problem to the plan, which lists them all.
     is_staging_step = False
+    # The settings that a task may also give as arguments, which then win.
+    setting_options: tuple[str, ...] = ()
 
     @abc.abstractmethod
     def work(self, arguments: Json, variables: Json) -> Json: ...
+
+    def note(self, run: HostRun, result: Json) -> None:
+        """Add to the run's record whatever later tasks need of this one, which has not failed."""
+
+    def outcome_in(self, result: Json) -> Outcome | None:
+        return None
 
     def run(self, tmp: None = None, task_vars: Json | None = None) -> Json:
         super().run(tmp, task_vars)
         self._variables = task_vars or {}
         progress.tell(self.host, step=self._task.name)
-        with journal.noting(self.host, self._task.name) as entry:
-            result = self._outcome()
-            entry.update({name: result.get(name) for name in ("failed", "phases", "outage_seconds")})
+        began = time.time()
+        try:
+            result = self._result()
+        except Exception as error:
+            is_lost = isinstance(error, AnsibleConnectionFailure)
+            self._record(began, {"failed": True, "unreachable": is_lost, "msg": str(error)})
+            raise
+        self._record(began, result)
         return result
 
-    def _outcome(self) -> Json:
+    def _result(self) -> Json:
         try:
-            return {"changed": False, **self.work(self._task.args, self._variables)}
+            arguments = dict(self._task.args)
+            if given := {
+                name: checked(name, arguments.pop(name)) for name in self.setting_options if name in arguments
+            }:
+                arguments["settings"] = {**arguments["settings"], **given}
+            return {"changed": False, **self.work(arguments, self._variables)}
         except (DeployError, OSError) as error:
             if self.is_staging_step and self._task.check_mode:
                 return {"changed": False, "problem": str(error)}
             return {"failed": True, "msg": f"{self.host}: {error}"}
         finally:
-            self._remove_tmp_path(self._connection._shell.tmpdir)
+            if not self._task.async_val:
+                ansible_internals.remove_remote_temporaries(self)
+
+    def _record(self, began: float, result: Json) -> None:
+        if not self._requires_connection or not (run := HostRun.of(self.host)):
+            return
+        run.unreachable = bool(result.get("unreachable"))
+        failed = run.unreachable or bool(result.get("failed"))
+        run.failure = str(result.get("msg")) if failed else None
+        run.steps.append(Step(self._task.name, began, time.time(), failed, self.outcome_in(result)))
+        if not failed and not result.get("problem"):
+            self.note(run, result)
+        run.save(self.host)
 
     @property
     def host(self) -> str:
@@ -56,22 +89,22 @@ class Action(ActionBase):
         transport = self._connection.transport
         if not progress.is_wanted() or self._task.check_mode or transport not in ("ssh", "local"):
             return contextlib.nullcontext()
-        shell = rsync.ssh_command(self._connection) if transport == "ssh" else ["sh", "-c"]
+        shell = ansible_internals.ssh_command(self._connection) if transport == "ssh" else ["sh", "-c"]
         return progress.following(self.host, shell, settings)
 
     def value_of(self, name: str) -> Any:
         return self._templar.template(self._variables.get(name))
 
-    def upload(self, file: Path) -> str:
-        """Copy a file as Ansible copies a module, over any connection. Return its path, which lasts for this task."""
-        folder = self._connection._shell.tmpdir or self._make_tmp_path()
-        path = str(self._transfer_file(str(file), self._connection._shell.join_path(folder, file.name)))
-        self._fixup_perms2((folder, path))
-        return path
+    def execute(self, module: str, arguments: Json) -> Json:
+        """Run one of our modules on the host, and return whatever comes of it."""
+        arguments = {**arguments, "_payload": libraries.payload()}
+        is_async = bool(self._task.async_val)
+        return dict(
+            self._execute_module(f"dflash.deploy.{module}", arguments, task_vars=self._variables, wrap_async=is_async)
+        )
 
     def call(self, module: str, **arguments: Any) -> Json:
-        """Run one of our modules on the host."""
-        result: Json = self._execute_module(f"dflash.deploy.{module}", arguments, task_vars=self._variables)
+        result = self.execute(module, arguments)
         if result.get("failed"):
             raise DeployError(result.get("msg") or result.get("module_stderr"))
         return result

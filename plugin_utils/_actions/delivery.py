@@ -9,7 +9,6 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from ansible.errors import AnsibleActionFail
-from ansible.plugins.loader import action_loader
 from ansible.utils.display import Display
 
 from ...module_utils._core.errors import DeployError
@@ -17,7 +16,7 @@ from ...module_utils._core.files import Json
 from ...module_utils._core.secrets import redact
 from ...module_utils._core.serial import from_json
 from ...module_utils._core.transfer import Delivery, Receipt
-from .._controller import paths, progress
+from .._controller import ansible_internals, paths, progress
 from .._transfer import rsync
 from .action import Action
 
@@ -110,12 +109,10 @@ class DeliveringAction(Action):
 
     def _failure_of(self, builtin: str, **arguments: object) -> str | None:
         """Run one of Ansible's own actions on the host."""
-        task = self._task.copy()
-        task.action, task.args = f"ansible.builtin.{builtin}", arguments
-        task.environment = [*(task.environment or ()), _UNATTENDED]
-        context = (self._connection, self._play_context, self._loader, self._templar, self._shared_loader_obj)
         try:
-            result = action_loader.get(task.action, task, *context).run(task_vars=self._variables)
+            result = ansible_internals.builtin_action(self, builtin, arguments, _UNATTENDED).run(
+                task_vars=self._variables
+            )
         except AnsibleActionFail as error:
             return str(error)
         return str(result.get("stderr") or result.get("msg")) if result.get("failed") or result.get("rc") else None
@@ -124,7 +121,7 @@ class DeliveringAction(Action):
         if self.is_local:
             rsync.copy_locally(files, inbox)
             return
-        copy = rsync.Rsync(files, inbox, rsync.ssh_command(self._connection))
+        copy = rsync.Rsync(files, inbox, ansible_internals.ssh_command(self._connection))
         try:
             while not copy.has_finished(within=0.5):
                 if progress.is_wanted():
@@ -141,4 +138,4 @@ class DeliveringAction(Action):
         become = self._connection.become
         if become is None or (become.name == "sudo" and become.get_option("become_exe") in (None, "sudo")):
             return None
-        return int(self._low_level_execute_command("id -u", sudoable=False)["stdout"].split()[-1])
+        return int(ansible_internals.run_as_login_user(self, "id -u").split()[-1])

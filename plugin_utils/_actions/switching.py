@@ -4,10 +4,16 @@ from __future__ import annotations
 
 import time
 import uuid
+from dataclasses import replace
 
 from ansible.errors import AnsibleConnectionFailure
 
+from ...module_utils._core.arguments import BatchHost, Caller
 from ...module_utils._core.files import Json
+from ...module_utils._core.results import Outcome
+from ...module_utils._core.serial import from_json, to_json
+from ...module_utils._core.settings import Settings
+from .._controller import ansible_internals
 from .action import Action
 
 _RETRY_INTERVAL = 3
@@ -16,30 +22,34 @@ _MOST_CALLS = 4
 
 class Switching(Action):
     module: str
+    setting_options: tuple[str, ...] = ("drain_timeout", "start_timeout", "balancers")
+
+    def outcome_in(self, result: Json) -> Outcome:
+        return Outcome.from_result(result)
 
     def work(self, arguments: Json, variables: Json) -> Json:
         # A host that is dead from the start is reported at once.
         self._reach()
-        caller = {"name": arguments["settings"]["run"]["name"], "attempt": uuid.uuid4().hex}
-        arguments = dict(arguments)
-        caller["batch"] = arguments.pop("batch", [])
+        settings = Settings.from_dict(arguments["settings"])
+        batch = [from_json(BatchHost, each) for each in arguments.pop("batch", [])]
+        caller = Caller(settings.run.name, uuid.uuid4().hex, batch=batch)
         result: Json = {}
         for call in range(_MOST_CALLS):
             try:
-                asked = {**arguments, "caller": {**caller, "returning": call > 0}}
+                asked = {**arguments, "caller": to_json(replace(caller, returning=call > 0))}
                 with self.following_host(arguments["settings"]):
-                    result = self._execute_module(self.module, asked, task_vars=variables)
+                    result = self.execute(self.module, asked)
             except AnsibleConnectionFailure as error:
                 result = {"unreachable": True, "msg": str(error)}
             # Only a module that gave no answer of its own has its raw output attached.
             if not result.get("unreachable") and "module_stdout" not in result:
                 break
             self.say(f"{self.host}: contact is lost. The host carries on by itself.", color="yellow")
-            self._wait_for_host(arguments["settings"]["confirm_timeout"])
+            self._wait_for_host(settings.confirm_timeout)
         return result
 
     def _reach(self) -> None:
-        self._low_level_execute_command("true", sudoable=False)
+        ansible_internals.run_as_login_user(self, "true")
 
     def _wait_for_host(self, timeout: int) -> None:
         deadline = time.monotonic() + timeout

@@ -1,20 +1,67 @@
-"""How far this run has got on one host."""
+"""What this run has done on one host. Each action notes its part, for the rollout, the summary and the report."""
 
-from collections.abc import Mapping
+from __future__ import annotations
 
-from ...module_utils._core.files import Json
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ...module_utils._core.files import Json, read_record, short_digest, write_record
+from ...module_utils._core.results import Outcome, StagedRelease
+from ...module_utils._core.serial import from_json, to_json
+from ...module_utils._core.settings import Settings
+from .ansible_internals import run_folder
 
 
-def succeeded(result: Json | None) -> bool:
-    return result is not None and not result.get("failed") and not result.get("unreachable")
+@dataclass(frozen=True)
+class Step:
+    name: str
+    began: float
+    ended: float
+    failed: bool
+    # Where the step was a cutover, a rollback or a removal.
+    outcome: Outcome | None = None
 
 
-def is_deferred(variables: Mapping[str, Json]) -> bool:
-    """In check mode, a plan ends at a model that is yet to be downloaded."""
-    return any(variables.get(name, {}).get("deferred") for name in ("__dflash_drafter", "__dflash_target"))
+@dataclass
+class HostRun:
+    settings: Settings
+    steps: list[Step] = field(default_factory=list)
+    # How the latest step went wrong, if it did.
+    failure: str | None = None
+    unreachable: bool = False
+    has_weights: bool = False
+    # In check mode, a plan ends at a model that is yet to be downloaded.
+    deferred: bool = False
+    config_fields: Json | None = None
+    guessed: list[str] | None = None
+    plan: StagedRelease | None = None
+    # What status, log_info or release_info returned.
+    reading: Json | None = None
+
+    @classmethod
+    def of(cls, host: str) -> HostRun | None:
+        record = read_record(_file(host))
+        return from_json(cls, record) if record else None
+
+    def save(self, host: str) -> None:
+        write_record(_file(host), to_json(self))
+
+    @property
+    def is_staged(self) -> bool:
+        """Say whether it got as far as the tags allow."""
+        return self.has_weights and not self.failure if self.settings.stops_after == "weights" else bool(self.plan)
+
+    @property
+    def switches(self) -> list[Outcome]:
+        """A deploy has two if its rollout was undone."""
+        return [step.outcome for step in self.steps if step.outcome]
 
 
-def is_staged(variables: Mapping[str, Json]) -> bool:
-    """Say whether it got as far as the tags allow."""
-    last_step = "__dflash_target" if variables["__dflash"]["stops_after"] == "weights" else "__dflash_release"
-    return succeeded(variables.get(last_step))
+def _file(host: str) -> Path:
+    return run_folder() / f"host-{short_digest(host)}.json"
+
+
+def runs_of(hosts: Iterable[str]) -> dict[str, HostRun]:
+    """A host whose settings have not been checked is left out."""
+    return {host: run for host in hosts if (run := HostRun.of(host))}

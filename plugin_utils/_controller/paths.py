@@ -21,14 +21,6 @@ def reports() -> Path:
     return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "dflash-deploy/reports"
 
 
-def this_run() -> Path:
-    """Ansible makes this folder for one run, with mode 0700, and deletes it even after Ctrl-C."""
-    # Imported here: it takes a third of a second, which the commands that run no playbook need not pay.
-    from ansible import constants
-
-    return Path(constants.DEFAULT_LOCAL_TMP)
-
-
 def memo() -> Memo:
     writable = os.access(nearest_existing(cache().parent), os.W_OK)
     return Memo(cache() / "memo", read_only=not writable)

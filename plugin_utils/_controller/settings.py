@@ -1,12 +1,10 @@
-"""Checking the dflash_* variables against the argument spec of roles/dflash, and converting them."""
+"""Checking the dflash_* variables against their declarations, and converting them."""
 
 from __future__ import annotations
 
 import contextlib
 import difflib
 import json
-import math
-import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 from typing import Any
@@ -16,90 +14,13 @@ from ansible.module_utils.parsing.convert_bool import boolean
 
 from ...module_utils._core.errors import DeployError, did_you_mean
 from ...module_utils._core.files import Json
-from ...module_utils._core.settings import LONGEST_DRAIN, SecretSettings
-from ...module_utils._engines.abilities import ABILITIES
-from .paths import ROLES
+from ...module_utils._core.setting import Declaration
+from ...module_utils._core.settings import SecretSettings, Settings
 
 PREFIX = "dflash_"
 SECRET = [entry.name for entry in fields(SecretSettings)]
-# A rollback must work when the drafter, and whatever its settings look up, are gone.
-_READ_BY_ROLLBACK = (
-    "root",
-    "instance",
-    "rollback_to",
-    "report_dir",
-    "serial",
-    "keep_releases",
-    "start_timeout",
-    "confirm_timeout",
-    "drain_timeout",
-    "balancers",
-    "balancer_backend",
-    "balancer_hooks",
-    "take_out_last",
-)
-_ALSO_READ_BY = {
-    "status": ("replace", "port"),
-    "verify": ("replace", "port"),
-    "logs": ("log_lines",),
-    "prometheus": ("prometheus_targets",),
-}
-
-
-def _matching(pattern: str) -> Callable[[Any], object]:
-    return lambda value: re.fullmatch(pattern, str(value))
-
-
-def _are_hooks(hooks: Json) -> bool:
-    are_words = (
-        isinstance(argv, list) and argv and all(isinstance(word, str) for word in argv) for argv in hooks.values()
-    )
-    return set(hooks) in (set(), {"take_out", "put_back"}) and all(are_words)
-
-
-_BALANCER = _matching(r"haproxy://([^/@\s]+:\d{1,5}|/.+)|https?://[^/@\s]+(/\S*)?")
-_LOSABLE = ("model_names", *ABILITIES)
-_BATCH = _matching(r"[1-9]\d*%?|0")
-_RULES: dict[str, tuple[Callable[[Any], object], str]] = {
-    "drafter_sha256": (_matching(r"(sha256:)?[0-9a-fA-F]{64}"), "64 hexadecimal digits"),
-    "drafter_repo": (_matching(r"\w[\w.-]*/\w[\w.-]*"), "a hub id such as z-lab/Qwen3.6-27B-DFlash"),
-    "port": (lambda port: 0 < port < 65536, "from 1 to 65535"),
-    "api_key": (_matching(r"[ -~]+"), "printable ASCII on one line, as an HTTP header needs"),
-    "vllm_version": (_matching(r"\d[\w.+!-]*"), "a version such as 0.35.0"),
-    "vllm_env": (
-        lambda env: all(re.fullmatch(r"[^=\0]+", str(name)) and not isinstance(env[name], dict | list) for name in env),
-        "a dict of variable names and plain values",
-    ),
-    "probe_prompts": (
-        lambda prompts: prompts and all(map(str.strip, prompts)),
-        "a list of prompts, none empty",
-    ),
-    "probe_max_tokens": (lambda count: count >= 2, "at least 2"),
-    "min_acceptance": (lambda length: 0 <= length < math.inf, "a number that is not negative"),
-    "min_speedup": (lambda ratio: 0 <= ratio < math.inf, "a number that is not negative"),
-    "may_lose": (lambda names: set(names) <= set(_LOSABLE), f"a list out of {', '.join(_LOSABLE)}"),
-    "calibrate_timeout": (lambda seconds: seconds > 0, "a positive number of seconds"),
-    "start_timeout": (lambda seconds: seconds > 0, "a positive number of seconds"),
-    "confirm_timeout": (lambda seconds: seconds > 0, "a positive number of seconds"),
-    "drain_timeout": (lambda seconds: 0 <= seconds <= LONGEST_DRAIN, f"from 0 to {LONGEST_DRAIN} seconds"),
-    "log_lines": (lambda count: 0 < count <= 5000, "from 1 to 5000"),
-    "prometheus_targets": (_matching(r"[^\0\n]+\.json"), "a path that ends in .json, as Prometheus requires"),
-    "keep_releases": (lambda count: count >= 2, "at least 2"),
-    "serial": (lambda sizes: sizes and all(map(_BATCH, sizes)), "batch sizes such as 2 or [1, 25%]"),
-    "max_failures": (_matching(r"\d+%?"), "a number of hosts, or a percentage such as 10%"),
-    "balancers": (
-        lambda urls: all(map(_BALANCER, urls)),
-        "a list of haproxy://HOST:PORT, haproxy:///SOCKET, or vllm-router's http://HOST:PORT",
-    ),
-    "balancer_hooks": (_are_hooks, "a dict of take_out and put_back, each a list of a program and its arguments"),
-    "root": (_matching(r"[/~][^\0\n]*"), "an absolute path, or one that begins with ~"),
-    "instance": (
-        _matching(r"[a-z0-9][a-z0-9_-]{0,31}"),
-        "up to 32 small letters, digits, dashes or underscores",
-    ),
-    "replace": (_matching(r"auto|nothing|[1-9]\d{0,4}"), "auto, nothing, or a port"),
-    "rollback_to": (_matching(r"previous|nothing|[0-9a-f]{12}"), "previous, nothing, or a release's id"),
-}
+_FIELDS = {each.name: each for each in (*fields(Settings), *fields(SecretSettings)) if Declaration in each.metadata}
+DECLARED: dict[str, Declaration] = {name: each.metadata[Declaration] for name, each in _FIELDS.items()}
 _TYPE_NAMES = {
     "str": "text (put it in quotes)",
     "int": "a whole number",
@@ -110,10 +31,10 @@ _TYPE_NAMES = {
 }
 
 
-def argument_spec() -> dict[str, Json]:
-    document = yaml.safe_load((ROLES / "dflash/meta/argument_specs.yml").read_text())
-    options = document["argument_specs"]["main"]["options"]
-    return {name.removeprefix(PREFIX): option for name, option in options.items()}
+def type_of(name: str) -> str:
+    """Return Ansible's name for the setting's type."""
+    annotation = str(_FIELDS[name].type).removesuffix(" | None")
+    return {"Json": "dict", "list[str]": "list"}.get(annotation, annotation)
 
 
 def _parsed(value: Any) -> Any:
@@ -144,25 +65,22 @@ def _convert(value: Any, kind: str, name: str) -> Any:
     return {"str": str, "int": int, "float": float}[kind](str(value))
 
 
-def _checked(name: str, value: Any, option: Json) -> Any:
+def checked(name: str, value: Any) -> Any:
+    declared = DECLARED[name]
     if value is None or (isinstance(value, str) and not value):
-        value = option.get("default")
+        value = declared.default
     if value is None:
         return None
     given = "" if name in SECRET else f", not {value!r}"
     try:
-        converted = _convert(value, option["type"], name)
+        converted = _convert(value, type_of(name), name)
     except (TypeError, ValueError):
-        raise DeployError(f"{PREFIX}{name} must be {_TYPE_NAMES[option['type']]}{given}.") from None
-    if converted not in option.get("choices", [converted]):
-        raise DeployError(f"{PREFIX}{name} must be one of {', '.join(option['choices'])}{given}.")
-    if name in _RULES and not _RULES[name][0](converted):
-        raise DeployError(f"{PREFIX}{name} must be {_RULES[name][1]}{given}.")
-    return converted
-
-
-def _read_by(operation: str) -> tuple[str, ...]:
-    return (*_READ_BY_ROLLBACK, *_ALSO_READ_BY.get(operation, ()))
+        raise DeployError(f"{PREFIX}{name} must be {_TYPE_NAMES[type_of(name)]}{given}.") from None
+    if declared.choices and converted not in declared.choices:
+        raise DeployError(f"{PREFIX}{name} must be one of {', '.join(declared.choices)}{given}.")
+    if declared.rule and not declared.rule.allows(converted):
+        raise DeployError(f"{PREFIX}{name} must be {declared.rule.wording}{given}.")
+    return converted.removeprefix("sha256:").lower() if name == "drafter_sha256" else converted
 
 
 def _unknown_names(names: Iterable[str], known: list[str], operation: str) -> list[str]:
@@ -176,30 +94,25 @@ def _unknown_names(names: Iterable[str], known: list[str], operation: str) -> li
         if meant_for_us(name.lower())
     ]
     # A slip in a setting that only a deploy reads must not stand in the way of a rollback.
-    suggestions = tuple(f" {PREFIX}{name}?" for name in _read_by(operation))
+    suggestions = tuple(f" {PREFIX}{name}?" for name, declared in DECLARED.items() if operation in declared.read_by)
     return [problem for problem in problems if operation == "deploy" or problem.endswith(suggestions)]
 
 
 def read_settings(names: Iterable[str], value_of: Callable[[str], Any], operation: str) -> Json:
     """Return every setting that may be shown, by its name without the prefix. Report all problems at once."""
-    spec = argument_spec()
-    problems = _unknown_names(names, [PREFIX + name for name in spec], operation)
+    problems = _unknown_names(names, [PREFIX + name for name in DECLARED], operation)
     values = {}
-    for name, option in spec.items():
-        needed = operation == "deploy" or name in _read_by(operation)
+    for name, declared in DECLARED.items():
         try:
-            values[name] = _checked(name, value_of(PREFIX + name) if needed else None, option)
+            values[name] = checked(name, value_of(PREFIX + name) if operation in declared.read_by else None)
         except DeployError as error:
             problems.append(str(error))
     if operation == "deploy" and not problems and not values["drafter"]:
         problems.append("dflash_drafter is not set. Set it to the drafter's file, folder or hub id.")
     if problems:
         raise DeployError("\n".join(problems))
-    if values["drafter_sha256"]:
-        values["drafter_sha256"] = values["drafter_sha256"].removeprefix("sha256:").lower()
     return {name: value for name, value in values.items() if name not in SECRET}
 
 
 def read_secret_settings(value_of: Callable[[str], Any]) -> Json:
-    spec = argument_spec()
-    return {name: _checked(name, value_of(PREFIX + name), spec[name]) for name in SECRET}
+    return {name: checked(name, value_of(PREFIX + name)) for name in SECRET}

@@ -7,7 +7,7 @@ import getpass
 import os
 import socket
 
-from ...module_utils._core.settings import Run
+from ...module_utils._core.arguments import Run
 from ...module_utils._host.processes import Process, all_processes, boot_id
 
 

@@ -1,103 +1,69 @@
 """What the playbooks that only read have found, as data and as text."""
 
-from __future__ import annotations
-
-import json
-import textwrap
 from collections.abc import Mapping
 
 from ...module_utils._core.files import Json
+from ...module_utils._core.results import Status
+from ...module_utils._core.serial import from_json
+from .._controller.host_run import HostRun
+from .text import details, folded, table
 
-WIDTH = 80
-_HEADINGS = ["RELEASE", "ENGINE", "HEALTH", "ACCEPT", "VRAM", "GUARD", "DRIFT"]
-_GAP = "  "
-
-
-def host_entry(result: Mapping[str, object]) -> Json:
-    """Take a module's registered result. Only one that failed has a message."""
-    message = " ".join(str(result.get("msg")).split()).removeprefix("Task failed: ")
-    if result.get("unreachable"):
-        return {"reachable": False, "problem": f"It cannot be reached. {message}"}
-    if "msg" in result:
-        return {"reachable": True, "problem": message}
-    read: Json = json.loads(json.dumps(dict(result)))
-    lists = {name: read[name] for name in ("logs", "releases", "history", "text") if name in read}
-    return {"reachable": True, "problem": None, **lists, **read.get("status", {})}
+_HEADINGS = ["HOST", "RELEASE", "ENGINE", "HEALTH", "ACCEPT", "VRAM", "GUARD", "DRIFT"]
 
 
-def render(subject: str, hosts: Mapping[str, Json]) -> str:
+def why_unread(run: HostRun) -> str | None:
+    if run.reading is not None and run.failure is None:
+        return None
+    cause = " ".join((run.failure or "It was not read. See Ansible's error.").split())
+    return f"It cannot be reached. {cause}" if run.unreachable else cause
+
+
+def host_entry(run: HostRun) -> Json:
+    read = {} if why_unread(run) else dict(run.reading or {})
+    status = read.pop("status", {})
+    return {"reachable": not run.unreachable, "problem": why_unread(run), **read, **status}
+
+
+def render(subject: str, runs: Mapping[str, HostRun]) -> str:
     if subject in ("status", "verify"):
-        return _table(hosts)
-    section = _logs if subject == "logs" else _releases
-    return "\n\n".join(
-        "\n".join([f"== {name}", *detail("problem", host["problem"])]) if host["problem"] else section(name, host)
-        for name, host in hosts.items()
-    )
+        cells, beneath = zip(*(_row(name, run) for name, run in runs.items()), strict=True)
+        return table([_HEADINGS, *cells], beneath)
+    return "\n\n".join("\n".join(_section(subject, name, run)) for name, run in runs.items())
 
 
-def detail(label: str, text: str) -> list[str]:
-    return _folded(text, f"  {label}: ")
-
-
-def _folded(text: str, indent: str = "") -> list[str]:
-    """A path stays whole, to be copied."""
-    return textwrap.wrap(
-        text, WIDTH, initial_indent=indent, subsequent_indent="    ", break_long_words=False, break_on_hyphens=False
-    )
-
-
-def _releases(name: str, host: Json) -> str:
-    lines = ("\n".join(_folded(line)) for line in host["text"].rstrip().splitlines())
-    return "\n".join([f"== {name}", *lines])
-
-
-def _logs(name: str, host: Json) -> str:
+def _section(subject: str, name: str, run: HostRun) -> list[str]:
+    if why_unread(run) or run.reading is None:
+        return [f"== {name}", *details({"problem": [why_unread(run)]})]
+    if subject == "releases":
+        return [f"== {name}", *("\n".join(folded(line)) for line in run.reading["text"].rstrip().splitlines())]
     lines = []
-    for log in host["logs"]:
+    for log in run.reading["logs"]:
         lines.append(f"== {name}: {'the server that failed, from ' if log['failed'] else ''}{log['server']}")
         lines += log["lines"] or ["Its log is empty, or goes to a terminal."]
-    return "\n".join(lines) or f"== {name}\nNo release is deployed here, so no log is on record."
+    return lines or [f"== {name}", "No release is deployed here, so no log is on record."]
 
 
-def _cells(host: Json) -> list[str]:
-    if "healthy" not in host:
-        return ["unknown" if host["reachable"] else "UNREACHABLE", *"------"]
-    length, mib = host["acceptance_length"], host["vram_mib"]
-    return [
-        "original" if host["adopted"] else host["release"] or "not deployed",
-        host["engine"] or "-",
-        {True: "ok", False: "DOWN", None: "-"}[host["healthy"]],
-        "-" if length is None else f"{length:.2f}",
-        "-" if mib is None else f"{mib / 1024:.1f} GiB",
-        host["guard"] or "-",
-        "YES" if host["drift"] else "no" if host["release"] and not host["guard"] else "-",
+def _row(name: str, run: HostRun) -> tuple[list[str], list[str]]:
+    if why_unread(run) or run.reading is None:
+        return [name, "UNREACHABLE" if run.unreachable else "unknown", *"------"], details(
+            {"problem": [why_unread(run)]}
+        )
+    status = from_json(Status, run.reading["status"])
+    cells = [
+        name,
+        "original" if status.adopted else status.release or "not deployed",
+        status.engine or "-",
+        {True: "ok", False: "DOWN", None: "-"}[status.healthy],
+        "-" if status.acceptance_length is None else f"{status.acceptance_length:.2f}",
+        "-" if status.vram_mib is None else f"{status.vram_mib / 1024:.1f} GiB",
+        status.guard or "-",
+        "YES" if status.drift else "no" if status.release and not status.guard else "-",
     ]
+    probes = [] if status.probes is None else [_probes(status.probes)]
+    return cells, details({"probes": probes, "problem": status.faults, "drift": status.drift, "note": status.notes})
 
 
 def _probes(probes: Json) -> str:
     if not probes.get("acceptance_length"):
         return "it generates"
     return "passed, with acceptance length {acceptance_length:.2f} at {tokens_per_second:.1f} tokens/s".format(**probes)
-
-
-def _details(host: Json) -> list[str]:
-    texts = {
-        "probes": [] if host.get("probes") is None else [_probes(host["probes"])],
-        "problem": host.get("faults", [host["problem"]]),
-        "drift": host.get("drift", []),
-        "note": host.get("notes", []),
-    }
-    return [line for label, each in texts.items() for text in each for line in detail(label, text)]
-
-
-def _table(hosts: Mapping[str, Json]) -> str:
-    rows = [("HOST", _HEADINGS, []), *((name, _cells(host), _details(host)) for name, host in hosts.items())]
-    widths = [max(map(len, column)) for column in zip(*(cells for _, cells, _ in rows), strict=True)]
-    room = WIDTH - sum(widths) - len(_GAP) * len(widths)
-    first = max(len(name) for name, _, _ in rows if len(name) <= room)
-    lines = []
-    for name, cells, details in rows:
-        # A name is never cut, since two may differ only at their ends.
-        above, beside = ([name], "") if len(name) > first else ([], name)
-        lines += [*above, _GAP.join(map(str.ljust, [beside, *cells], [first, *widths])).rstrip(), *details]
-    return "\n".join(lines)

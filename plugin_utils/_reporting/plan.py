@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import textwrap
 from collections.abc import Sequence
 
+from ...module_utils._core.arguments import Staged
 from ...module_utils._core.files import Json
-from .overview import WIDTH
+from ...module_utils._core.results import StagedRelease
+from .text import WIDTH, folded
 
 _LABEL_WIDTH = 11
 # What stands in for a step that found a problem, so that the plan can go on to find the others.
@@ -14,20 +15,20 @@ _UNKNOWN = "UNKNOWN"
 _USUAL_DRAFT_TOKENS = 15
 
 
-def staged_from(steps: Json) -> Json:
+def staged_from(steps: Json) -> Staged:
     target, drafter = (steps[kind].get("model", {}) for kind in ("target", "drafter"))
-    return {
-        "target": target.get("path", _UNKNOWN),
-        "target_name": target.get("name", _UNKNOWN),
-        "target_mib": target.get("mib", 0),
-        "target_config": target.get("config", {}),
-        "drafter": steps["drafter_folder"].get("path", _UNKNOWN),
-        "drafter_mib": drafter.get("mib", 0),
-        "drafter_config": steps["config"].get("config", {}),
-        "speculative_tokens": steps["config"].get("speculative_tokens", _USUAL_DRAFT_TOKENS),
-        "vllm_command": steps["runtime"].get("command", _UNKNOWN),
-        "vllm_version": steps["runtime"].get("version"),
-    }
+    return Staged(
+        target=target.get("path", _UNKNOWN),
+        target_name=target.get("name", _UNKNOWN),
+        target_mib=target.get("mib", 0),
+        target_config=target.get("config", {}),
+        drafter=steps["drafter_folder"].get("path", _UNKNOWN),
+        drafter_mib=drafter.get("mib", 0),
+        drafter_config=steps["config"].get("config", {}),
+        speculative_tokens=steps["config"].get("speculative_tokens", _USUAL_DRAFT_TOKENS),
+        vllm_command=steps["runtime"].get("command", _UNKNOWN),
+        vllm_version=steps["runtime"].get("version"),
+    )
 
 
 def listed(problems: Sequence[str]) -> str:
@@ -36,18 +37,18 @@ def listed(problems: Sequence[str]) -> str:
     return "\n".join([f"{len(problems)} problems, and nothing was stopped:", *(f"- {each}" for each in problems)])
 
 
-def render(host: str, steps: Json, result: Json, check_mode: bool) -> str:
+def render(host: str, steps: Json, result: StagedRelease, check_mode: bool) -> str:
     installing = ("; to be installed" if check_mode else "; installed") if steps["runtime"].get("changed") else ""
     rows = {
-        "running": [result["running"]],
+        "running": [result.running],
         "drafter": [_whereabouts(steps["drafter"], check_mode)],
         "target": [_whereabouts(steps["target"], check_mode)],
-        "vLLM": [f"{result['vllm_version'] or 'version unknown'}{installing}"],
-        "release": [f"{result['id']}, as {result['user']} on {result['address']}"],
-        "command": [result["command"]],
-        "VRAM": result["vram"],
-        "warning": result["cautions"],
-        "later": [f"A real run also checks {each}." for each in result["postponed"]],
+        "vLLM": [f"{result.vllm_version or 'version unknown'}{installing}"],
+        "release": [f"{result.id}, as {result.user} on {result.address}"],
+        "command": [result.command],
+        "VRAM": result.vram,
+        "warning": result.cautions,
+        "later": [f"A real run also checks {each}." for each in result.postponed],
     }
     lines = [f"{host}: the plan"]
     for label, texts in rows.items():
@@ -55,14 +56,7 @@ def render(host: str, steps: Json, result: Json, check_mode: bool) -> str:
         for text in texts:
             # The command stays on one line, to be copied.
             width = WIDTH if label != "command" else len(text) + _LABEL_WIDTH
-            lines += textwrap.wrap(
-                text,
-                width,
-                initial_indent=first,
-                subsequent_indent=rest,
-                break_long_words=False,
-                break_on_hyphens=False,
-            )
+            lines += folded(text, first, rest, width)
     return "\n".join(lines)
 
 

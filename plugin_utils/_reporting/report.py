@@ -6,14 +6,17 @@ import json
 import os
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import jinja2
 
 from ...module_utils._core.files import Json, write_atomically
+from ...module_utils._core.results import Outcome
+from ...module_utils._core.settings import Settings
 from ...module_utils._records.progress import STOPPING
-from .._controller import journal, paths
+from .._controller import paths
+from .._controller.host_run import HostRun, Step
 
 FORMAT = 1
 _TEMPLATE = paths.ROLES / "summary/templates/report.html.j2"
@@ -21,25 +24,23 @@ _TEMPLATE = paths.ROLES / "summary/templates/report.html.j2"
 _BRIEF = 0.05
 
 
-def gather(settings: Json, rows: Mapping[str, Json], hostvars: Mapping[str, Json]) -> Json:
-    steps = {host: journal.steps_of(host) for host in rows}
+def gather(settings: Settings, rows: Mapping[str, Json], runs: Mapping[str, HostRun]) -> Json:
     now = time.time()
-    began = min((step["began"] for each in steps.values() for step in each), default=now)
+    began = min((step.began for run in runs.values() for step in run.steps), default=now)
     hosts = {
-        host: {**row, **timeline(steps[host], began), "config": hostvars[host].get("__dflash_config", {}).get("fields")}
-        for host, row in rows.items()
+        host: {**rows[host], **timeline(run.steps, began), "config": run.config_fields} for host, run in runs.items()
     }
     return {
         "format": FORMAT,
-        "operation": settings["operation"],
-        "by": settings["run"]["name"],
+        "operation": settings.operation,
+        "by": settings.run.name,
         "began": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(began)),
         "seconds": round(now - began, 2),
         "hosts": hosts,
     }
 
 
-def timeline(entries: list[Json], origin: float) -> Json:
+def timeline(entries: Sequence[Step], origin: float) -> Json:
     """Count in seconds from the run's start. A cutover is told by its own phases."""
     steps, outages = [], []
 
@@ -47,19 +48,18 @@ def timeline(entries: list[Json], origin: float) -> Json:
         return {"began": round(began - origin, 2), "seconds": round(ended - began, 2)}
 
     for entry in entries:
-        phases = [
-            (max(entry["ended"] - each["ago"], entry["began"]), each["step"]) for each in entry.get("phases") or ()
-        ]
-        starts = [(entry["began"], "Preparing the cutover" if phases else entry["step"]), *phases]
-        ends = [*(began for began, _ in phases), entry["ended"]]
+        outcome = entry.outcome or Outcome("no switch")
+        phases = [(max(entry.ended - each["ago"], entry.began), each["step"]) for each in outcome.phases or ()]
+        starts = [(entry.began, "Preparing the cutover" if phases else entry.name), *phases]
+        ends = [*(began for began, _ in phases), entry.ended]
         for (began, name), ended in zip(starts, ends, strict=True):
-            failed = bool(entry.get("failed")) and ended == entry["ended"]
+            failed = entry.failed and ended == entry.ended
             if failed or ended - began >= _BRIEF:
                 steps.append({"step": name, **span(began, ended), "failed": failed})
             if name == STOPPING:
                 # With no figure, no server had answered by the end.
-                length = entry["outage_seconds"]
-                outages.append(span(began, entry["ended"] if length is None else began + length))
+                length = outcome.outage_seconds
+                outages.append(span(began, entry.ended if length is None else began + length))
     return {"steps": steps, "outages": outages}
 
 

@@ -10,18 +10,21 @@ from pathlib import Path
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json, holds, write_atomically
 from ...module_utils._engines.client import with_port
-from .overview import detail
+from .._controller.host_run import HostRun
+from .overview import host_entry
+from .text import details
 
 _Key = tuple[str, str]
 
 
-def update_targets(hosts: Mapping[str, Json], hostvars: Json, fleet: Collection[str], check_mode: bool) -> Json:
+def update_targets(runs: Mapping[str, HostRun], hostvars: Json, fleet: Collection[str], check_mode: bool) -> Json:
     """A host that was not read keeps its entry: dropping a dead one would silence the alert about it."""
-    path = Path(hostvars[next(iter(hosts))]["__dflash"]["prometheus_targets"]).expanduser().absolute()
+    path = Path(next(iter(runs.values())).settings.prometheus_targets).expanduser().absolute()
     groups = {key: group for key, group in _read(path).items() if key[0] in fleet}
     entries, lines = {}, []
-    for name, host in hosts.items():
-        key, problem = (name, str(hostvars[name]["__dflash"]["instance"])), host["problem"]
+    for name, run in runs.items():
+        host = host_entry(run)
+        key, problem = (name, run.settings.instance), host["problem"]
         if not problem:
             groups.pop(key, None)
             current = next((each for each in host["releases"] if each["role"] == "current"), None)
@@ -36,7 +39,7 @@ def update_targets(hosts: Mapping[str, Json], hostvars: Json, fleet: Collection[
         lines.append(
             f"{name}: {target or 'left out'}{'' if target or problem else ', since no release of ours runs there'}"
         )
-        lines += detail("problem", problem or "")
+        lines += details({"problem": [problem]})
     content = f"{json.dumps([groups[key] for key in sorted(groups)], indent=2)}\n".encode()
     changed = not holds(path, content)
     if not check_mode:

@@ -13,7 +13,7 @@ from pathlib import Path
 from ...module_utils._core.files import read_record, short_digest, waiting_turn, write_record
 from ...module_utils._core.serial import from_json
 from ...module_utils._core.transfer import Receipt
-from .._controller import paths
+from .._controller import ansible_internals
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class PeerRequest:
 
 
 def _folder() -> Path:
-    return paths.this_run() / "requests"
+    return ansible_internals.run_folder() / "requests"
 
 
 @contextlib.contextmanager

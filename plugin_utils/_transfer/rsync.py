@@ -10,35 +10,15 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from ...module_utils._core.errors import DeployError
-from .._controller import paths
+from .._controller import ansible_internals
 
 # --append trusts what has already arrived; the checksum on the host is the judge of that.
 _RSYNC = ["rsync", "--copy-links", "--append", "--partial", "--chmod=u+rw,go+r", "--timeout=300", "--progress"]
 # The host must flush a file before it admits it, which takes no time if the disk has kept up with the copy.
 _FLUSHING_RSYNC = 'while sleep 1 && kill -0 $$; do sync -d ./*; done </dev/null >/dev/null 2>&1 & exec rsync "$@"'
 _WORTH_FLUSHING = 128 << 20
-
-
-def ssh_command(connection: Any) -> list[str]:
-    """Return the command that Ansible itself reaches the host with, less any compression."""
-    executable = connection.get_option("ssh_executable")
-    # No public call gives this, and only it knows every option: keys, agent, jump host, host-key checking.
-    words = [word.decode(errors="surrogateescape") for word in connection._build_command(executable, "ssh")]
-    options = [word for word in words[words.index(executable) + 1 :] if word != "-C"]
-    # A shared connection may be compressing. With a password it is the only way in, being open already.
-    has_password = connection.get_option("password") or connection._play_context.password
-    own = [] if has_password else ["-o", "ControlPath=none"]
-    return [
-        executable,
-        "-o",
-        "Compression=no",
-        *own,
-        *options,
-        connection.get_option("host") or connection.host,
-    ]
 
 
 def _with_fast_cipher(ssh: Sequence[str]) -> list[str]:
@@ -57,7 +37,7 @@ class Rsync:
     def __init__(self, files: Mapping[str, Path], inbox: str, ssh: Sequence[str]) -> None:
         if not shutil.which("rsync"):
             raise DeployError("rsync is not installed on the controller. Install it.")
-        self._scratch = scratch = Path(tempfile.mkdtemp(dir=paths.this_run()))
+        self._scratch = scratch = Path(tempfile.mkdtemp(dir=ansible_internals.run_folder()))
         (scratch / "files").mkdir()
         for checksum, path in files.items():
             (scratch / "files" / checksum).symlink_to(path.absolute())

@@ -19,6 +19,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._adoption.running im
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
 from ansible_collections.dflash.deploy.plugins.module_utils._core.secrets import redact
+from ansible_collections.dflash.deploy.plugins.module_utils._core.settings import PROBE_PROMPTS
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.measured import in_words
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Rebuilt
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint, RequestError
@@ -32,7 +33,6 @@ from ansible_collections.dflash.deploy.plugins.module_utils._runtime.calibration
     Question,
 )
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import paths
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.settings import argument_spec
 
 from ._config import rebuilt_from, show
 
@@ -40,7 +40,7 @@ _MOST_BYTES = 10_000_000
 
 
 def run(arguments: argparse.Namespace) -> None:
-    prompts = _prompts_in(arguments.prompts) if arguments.prompts else argument_spec()["probe_prompts"]["default"]
+    prompts = _prompts_in(arguments.prompts) if arguments.prompts else PROBE_PROMPTS
 
     def measure(rebuilt: Rebuilt) -> Json:
         question = Question(rebuilt.config, rebuilt.uncertain, prompts, arguments.max_tokens, arguments.time_budget)

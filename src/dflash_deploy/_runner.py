@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import ansible_runner
-from ansible.config.manager import find_ini_config_file
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import ansible_internals
 
 # What a checkout's ansible.cfg says, for a user who has no such file.
 TUNING = {
@@ -85,7 +85,11 @@ class Playbook:
         return int(runner.rc)
 
     def _environment(self) -> dict[str, str]:
-        tuning = {} if find_ini_config_file() else {name: os.environ.get(name, each) for name, each in TUNING.items()}
+        tuning = (
+            {}
+            if ansible_internals.has_config_file()
+            else {name: os.environ.get(name, each) for name, each in TUNING.items()}
+        )
         # Our own environment need not be active, and its ansible-playbook is the one that finds the collection.
         path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
         return {**tuning, **_ALWAYS, "PATH": path, **self.env}

@@ -10,11 +10,12 @@ from ansible_collections.dflash.deploy.plugins.module_utils._agent import watch
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers import out_of_service
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.haproxy import Haproxy
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.rotation import Rotation
+from ansible_collections.dflash.deploy.plugins.module_utils._core.arguments import BatchHost, Caller
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.deploy import deploy
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.survey import survey
-from ansible_collections.dflash.deploy.plugins.module_utils._operations.switching import Caller, rotation_of
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.switching import rotation_of
 from tests.support.balancers import HAPROXY, haproxy_command, running, under_load
 from tests.support.holds import Hold
 from tests.support.local import free_port, request
@@ -62,7 +63,7 @@ def test_no_request_fails_through_a_refusal_a_deploy_and_a_rollback(host, steps,
 
 def test_the_last_healthy_backend_goes_only_when_told_to(host, steps, haproxy):
     old, values = host.server(), {"balancers": [haproxy.url]}
-    batch = [{"names": ["spare"], "on_any_port": False}]
+    batch = [BatchHost(["spare"], on_any_port=False)]
     with pytest.raises(DeployError, match="would have no healthy backend"):
         deploy(steps.settings(**values)[0], steps.stage(**values), Caller("tests", "1", batch=batch), False)
     haproxy.take_out("llm/spare")

@@ -37,6 +37,8 @@ def deploy_until(host, steps, point, fault=None, **values):
 )
 def test_it_ends_what_a_worker_left(host, steps, point, fault, blow, engine, result):
     worker, hold = deploy_until(host, steps, point, fault, confirm_timeout=1)
+    phase = "stop" if point == "sglang-exit" else "measure"
+    assert wait_until(lambda: host.instance.state().pending.phases[0] == phase, 30)
     os.kill(worker.pid, blow)
     hold.release()
 

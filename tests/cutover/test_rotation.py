@@ -10,6 +10,7 @@ import pytest
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.haproxy import Haproxy
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.out_of_service import OutOfService
 from ansible_collections.dflash.deploy.plugins.module_utils._balancers.rotation import Rotation
+from ansible_collections.dflash.deploy.plugins.module_utils._core.arguments import BatchHost
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
 from tests.support.balancers import HAPROXY, haproxy_command, running
@@ -77,11 +78,11 @@ def test_a_client_that_is_tied_to_the_host_is_turned_away_before_the_stop(haprox
 
 
 def test_instances_on_one_machine_may_go_while_one_is_left(haproxy):
-    us = {"names": ["127.0.0.1"], "on_any_port": False}
-    b, c = ({"names": [name, "127.0.0.1"], "on_any_port": False} for name in ("second", "third"))
+    us = BatchHost(["127.0.0.1"], on_any_port=False)
+    b, c = (BatchHost([name, "127.0.0.1"], on_any_port=False) for name in ("second", "third"))
     for batch in ([us], [us, b]):
         assert rotation_of_a(haproxy, batch).backends == {haproxy.url: ["llm/a"]}
-    for batch in ([us, b, c], [us, {**b, "on_any_port": True}]):
+    for batch in ([us, b, c], [us, BatchHost(b.names, on_any_port=True)]):
         with pytest.raises(DeployError, match="would have no healthy backend"):
             rotation_of_a(haproxy, batch)
 

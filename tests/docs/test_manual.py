@@ -3,8 +3,8 @@
 import json
 import os
 import re
+import runpy
 import shutil
-import subprocess
 import sys
 from pathlib import Path
 
@@ -39,9 +39,9 @@ def commands_in(page):
     return [line for block in blocks for line in block.splitlines() if line and not line.startswith("#")]
 
 
-def test_the_settings_page_is_what_the_argument_specs_give():
-    generated = subprocess.check_output([sys.executable, REPO / "docs/settings.py"], text=True)
-    assert (REPO / "docs/settings.md").read_text() == generated, "Run make docs."
+def test_the_defaults_the_argument_spec_and_the_page_are_what_the_declarations_give():
+    for path, text in runpy.run_path(REPO / "docs/settings.py")["generated"]().items():
+        assert path.read_text() == text, "Run make docs."
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -7,6 +7,7 @@ import sys
 
 import pytest
 
+from ansible_collections.dflash.deploy.plugins.module_utils._core.arguments import Staged
 from ansible_collections.dflash.deploy.plugins.module_utils._core.findings import Findings
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
@@ -18,7 +19,6 @@ from ansible_collections.dflash.deploy.plugins.module_utils._gpus.driver import 
 )
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
 from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Target
-from ansible_collections.dflash.deploy.plugins.module_utils._planning.builder import Staged
 from ansible_collections.dflash.deploy.plugins.module_utils._planning.plan import Placement, plan_release
 from ansible_collections.dflash.deploy.plugins.module_utils._records.survey import Survey
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.rehearsal import rehearse

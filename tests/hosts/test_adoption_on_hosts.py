@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import libraries
 from tests.support.gpus import STANDINS
 from tests.support.lab import Lab, why_unavailable
 from tests.support.lab_hosts import PORT, LabHost
@@ -26,7 +27,7 @@ class Host(LabHost):
         settings = json.dumps(asdict(settings_from(device="cpu", replace=port)[0]))
         python = ["env", "-i", "PATH=/usr/local/bin:/usr/bin", f"PYTHONPATH={SHARES[0]}", "python3"]
         command = shlex.join([*python, f"{REPOSITORY}/tests/support/adoption_on_host.py", step, settings, *release])
-        return json.loads(self.lab.ssh(f"{user}@h1", command).stdout)
+        return json.loads(self.lab.ssh(f"{user}@h1", command, input=json.dumps(libraries.payload())).stdout)
 
     def adopt(self, port=PORT, **options):
         self.await_engine("sglang", port=port)

@@ -2,6 +2,7 @@ import os
 import subprocess
 from dataclasses import replace
 
+from ansible_collections.dflash.deploy.plugins.module_utils._core.results import Outcome
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
 from ansible_collections.dflash.deploy.plugins.module_utils._cutover.excerpt import failed_logs, log_excerpt
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import all_processes
@@ -60,7 +61,7 @@ def test_the_history_forgets_its_older_half(host):
     history = host.instance.history
     history.path.parent.mkdir(parents=True)
     for number in range(30):
-        history.add("deploy", "tests", str(number), {"result": "x" * 100_000})
+        history.add("deploy", "tests", str(number), Outcome("x" * 100_000))
     attempts = [int(entry["attempt"]) for entry in history.entries()]
     assert attempts == list(range(attempts[0], 30))
     assert 4 <= len(attempts) <= 12

@@ -11,11 +11,12 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.listing import listing
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.status import COLLAPSED
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
-from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting.overview import host_entry
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.host_run import HostRun
 from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting.scrape_targets import update_targets
 from tests.support.balancers import running
 from tests.support.local import free_port, request
 from tests.support.playbooks import REPO
+from tests.support.steps import settings_from
 
 RULES = REPO / "roles/prometheus/files/dflash.rules.yml"
 needs_prometheus = pytest.mark.skipif(
@@ -24,9 +25,12 @@ needs_prometheus = pytest.mark.skipif(
 
 
 def write(path, results, fleet=None, check_mode=False, **variables):
-    each = {"__dflash": {"prometheus_targets": str(path), "instance": "default"}, **variables}
-    hosts = {name: host_entry(result) for name, result in results.items()}
-    return update_targets(hosts, dict.fromkeys(hosts, each), fleet or list(hosts), check_mode)
+    settings = settings_from(prometheus_targets=str(path))[0]
+    runs = {
+        name: HostRun(settings, failure=each.get("msg"), unreachable="unreachable" in each, reading=each)
+        for name, each in results.items()
+    }
+    return update_targets(runs, dict.fromkeys(runs, variables), fleet or list(runs), check_mode)
 
 
 def serving(listen="0.0.0.0", adopted=False):

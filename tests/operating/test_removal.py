@@ -44,7 +44,7 @@ OURS = [
 
 
 def take_away(steps, check_mode=False, **values):
-    return remove(steps.settings(**values)[0], caller(), check_mode)
+    return remove(steps.settings(**values)[0], caller(), check_mode).as_result()
 
 
 def touch(root, names):

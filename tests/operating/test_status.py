@@ -15,7 +15,7 @@ from tests.support.trees import snapshot
 
 
 def status(steps, probe=False, **values):
-    return status_of(steps.settings(**values)[0], probe)
+    return status_of(steps.settings(**values)[0], probe).as_result()
 
 
 def test_a_host_is_shown_before_during_and_after_its_release(host, steps):

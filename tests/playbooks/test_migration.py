@@ -36,6 +36,12 @@ def test_there_and_back(controller, host, drafter):
     assert (row["result"], row["replaced"], row["acceptance"]) == ("deployed", "SGLang (by hand)", "4.00")
     assert int(row["vram"].removesuffix(" MiB")) > 1000
     run.says("guessed: block_size", "--log-level is not carried over")
+    run.says(
+        f"/health answers on 127.0.0.1:{host.port}, {row['outage']} after the stop.",
+        f"vLLM took {row['vram']} on its GPUs; the old server gave back",
+        "acceptance length 4.00; dflash_min_acceptance is 2.0.",
+        "tokens/s, against",
+    )
     readable = [path for path in host.root.rglob("*.json") if path.stat().st_mode & 0o044]
     for secret in (KEY, "hf_private"):
         assert secret not in run.output + str(new.argv()) + "".join(path.read_text() for path in readable)

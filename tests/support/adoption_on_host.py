@@ -4,6 +4,7 @@ import json
 import sys
 
 from ansible_collections.dflash.deploy.plugins.module_utils._agent.archive import install_agent
+from ansible_collections.dflash.deploy.plugins.module_utils._core import payload
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.settings import Settings
 from ansible_collections.dflash.deploy.plugins.module_utils._gate.verify import await_health
@@ -31,7 +32,8 @@ def take(step, settings, release_id=None):
 
 
 if __name__ == "__main__":
+    payload.receive(json.load(sys.stdin))
     try:
-        print(json.dumps(take(sys.argv[1], Settings(**json.loads(sys.argv[2])), *sys.argv[3:])))
+        print(json.dumps(take(sys.argv[1], Settings.from_dict(json.loads(sys.argv[2])), *sys.argv[3:])))
     except DeployError as error:
         print(json.dumps({"refused": str(error)}))

@@ -3,12 +3,12 @@
 from dataclasses import replace
 from pathlib import Path
 
+from ansible_collections.dflash.deploy.plugins.module_utils._core.arguments import Staged
 from ansible_collections.dflash.deploy.plugins.module_utils._engines import vllm
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.options import parse_options
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.recognise import recognise
 from ansible_collections.dflash.deploy.plugins.module_utils._gpus.nvidia import Gpu, GpuProcess
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
-from ansible_collections.dflash.deploy.plugins.module_utils._planning.builder import Staged
 from ansible_collections.dflash.deploy.plugins.module_utils._planning.fit import rooms_after_stop
 from ansible_collections.dflash.deploy.plugins.module_utils._planning.plan import Placement, plan_release
 from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Footprint, Launch, Profile, Release

@@ -5,6 +5,7 @@ import multiprocessing
 import uuid
 from dataclasses import asdict
 
+from ansible_collections.dflash.deploy.plugins.module_utils._core.arguments import Caller, Staged
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.settings import SecretSettings, Settings
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
@@ -13,14 +14,12 @@ from ansible_collections.dflash.deploy.plugins.module_utils._models.shards impor
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.deploy import deploy
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.rollback import roll_back
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.stage import Tools, stage_release
-from ansible_collections.dflash.deploy.plugins.module_utils._operations.switching import Caller
-from ansible_collections.dflash.deploy.plugins.module_utils._planning.builder import Staged
 from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.libraries import supervisor_sources
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.settings import (
     read_secret_settings,
     read_settings,
 )
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.supervisor_copy import supervisor_sources
 from ansible_collections.dflash.deploy.plugins.plugin_utils._fleet.identity import this_run
 from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting.plan import listed
 from tests.support.gpus import STANDINS
@@ -60,17 +59,17 @@ class Steps:
         paths = (str(self.host.target), "target", str(self.drafter))
         staged = Staged(*paths, 15, str(STANDINS / "bin/vllm"), None, 4000, 0, TARGET, self.config)
         plan = stage_release(settings, secret, staged, Tools("supervisord", supervisor_sources()), False)
-        if plan["problems"]:
-            raise DeployError(listed(plan["problems"]))
-        return plan["id"]
+        if plan.problems:
+            raise DeployError(listed(plan.problems))
+        return plan.id
 
     def deploy(self, fault=None, **values):
         if fault:
             values["vllm_env"] = {"STANDIN_FAULT": fault, **values.get("vllm_env", {})}
-        return deploy(self.settings(**values)[0], self.stage(**values), caller(), check_mode=False)
+        return deploy(self.settings(**values)[0], self.stage(**values), caller(), check_mode=False).as_result()
 
     def rollback(self, **values):
-        return roll_back(self.settings(**values)[0], caller(), check_mode=False)
+        return roll_back(self.settings(**values)[0], caller(), check_mode=False).as_result()
 
     def in_background(self, work):
         """Run a step in a process of its own, as Ansible does, so that it can be killed."""

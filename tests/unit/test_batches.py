@@ -1,15 +1,13 @@
 """Which hosts a deploy tries first."""
 
+from unittest.mock import Mock
+
 import pytest
 
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.host_run import HostRun
 from ansible_collections.dflash.deploy.plugins.plugin_utils._fleet.rollout import batch_sizes
 
-PLANS = {
-    "s": {"__dflash_release": {"is_running": False}},
-    "u": {"__dflash_release": {"is_running": True}},
-    "r": {"__dflash_release": {"failed": True}},
-    "d": {},
-}
+PLANS = {"s": Mock(is_running=False), "u": Mock(is_running=True), "r": None, "d": None}
 
 
 @pytest.mark.parametrize(
@@ -25,5 +23,5 @@ PLANS = {
     ],
 )
 def test_a_canary_is_a_host_that_switches_and_not_one_that_is_unchanged_refused_or_dead(fleet, serial, sizes):
-    hostvars = {f"h{number}": PLANS[kind] for number, kind in enumerate(fleet)}
-    assert batch_sizes(hostvars, list(hostvars), serial.split()) == sizes.split()
+    runs = [HostRun(settings=None, plan=PLANS[kind], unreachable=kind == "d") for kind in fleet]
+    assert batch_sizes(runs, serial.split()) == sizes.split()

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
+from ansible_collections.dflash.deploy.plugins.module_utils._core.arguments import Run
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
-from ansible_collections.dflash.deploy.plugins.module_utils._core.settings import Run
 from ansible_collections.dflash.deploy.plugins.module_utils._records.claim import claim, give_up_claim
 from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._records.lock import Busy

@@ -2,6 +2,7 @@
 
 import ast
 import importlib
+import re
 import subprocess
 import sys
 import tomllib
@@ -21,7 +22,7 @@ def test_host_code_needs_only_the_standard_library_of_python_3_9():
             elif isinstance(node, ast.ImportFrom) and node.level == 0:
                 imported.add((path.name, node.module))
     foreign = {entry for entry in imported if entry[1].partition(".")[0] not in sys.stdlib_module_names}
-    assert foreign == {("module.py", "ansible.module_utils.basic")}
+    assert foreign == {("module.py", "ansible.module_utils.basic"), ("options.py", "yaml")}
 
 
 @pytest.mark.parametrize(
@@ -33,6 +34,20 @@ def test_ansible_doc_renders_everything_public(kind, files):
     command = [Path(sys.executable).with_name("ansible-doc"), "--type", kind, *names]
     shown = subprocess.run(command, cwd=REPO, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=True)
     assert [name for name in names if name not in shown.stdout] == []
+
+
+def sources():
+    folders = ("action_plugins", "filter_plugins", "lookup_plugins", "library", "module_utils", "plugin_utils", "src")
+    return [path for folder in folders for path in (REPO / folder).rglob("*.py")]
+
+
+def test_ansibles_internals_are_used_in_one_file():
+    internals = r"_build_command|_play_context|_low_level_|_remote_expand|\._shell\b|CLIARGS|DEFAULT_LOCAL_TMP|parse_kv"
+    assert [path.name for path in sources() if re.search(internals, path.read_text())] == ["ansible_internals.py"]
+
+
+def test_python_reads_no_registered_variable():
+    assert [path.name for path in sources() if re.search(r"""["']__dflash""", path.read_text())] == []
 
 
 def test_every_filter_has_its_page():

@@ -2,12 +2,10 @@ import shlex
 from pathlib import Path
 
 import pytest
-import yaml
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
-from ansible_collections.dflash.deploy.plugins.module_utils._engines import plain_yaml
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.logs import relevant_lines
-from ansible_collections.dflash.deploy.plugins.module_utils._engines.options import to_words
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.options import read_options_file, to_words
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.recognise import recognise
 from tests.support.shared import cases
 
@@ -69,19 +67,19 @@ def test_the_command_line_wins_over_the_config_file(tmp_path, encoding, newline)
 
 
 @pytest.mark.parametrize(
-    "text",
+    ("text", "options"),
     [
-        "  a: 1\n  'b c': it's # so\n  d: 'it''s'\n  e: off\n  f: ~\n  g: 32_768\n  h: http://h:1/#x\n...\n",
-        "a:\n  b:\n    c: 4.0\n\n    # why\n    d: [1, x y]\n  e: no\nf:\n- x=/y\n- g: 1\n  h: 2\ni: 0\n",
-        'a: {b: {c: yarn, "d":4}, e: [\'{"f": 1, "g": 2}\', h:1]}\ni: [\n  x,  # one\n  y,\n]\n',
-        'a: >-\n  {"b":\n  1}\nc: |-\n  x\n  # y\nd:\n  /a/long\n  path\ne: "\\u00e9\\"#"\n',
-        '{\n"a": "b",\n"c": {"d": true}\n}\n',
+        ("a: &same x\nb: *same\n", {"a": "x", "b": "x"}),
+        ("a: >2\n   x\n  y\n", {"a": " x\ny\n"}),
+        ("a: [b: c]\n", {"a": '{"b": "c"}'}),
+        ("a: 2026-01-02\nb: 32_768\nc: off\n", {"a": "2026-01-02", "b": "32768"}),
+        ("# nothing\n", {}),
     ],
-    ids=["scalars", "nested", "brackets", "several lines", "JSON"],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
-def test_a_config_file_is_read_as_the_engines_library_reads_it(text, encoding):
-    assert plain_yaml.load(text.encode(encoding)) == yaml.safe_load(text)
+def test_a_config_file_may_use_all_of_yaml(tmp_path, text, options, encoding):
+    (tmp_path / "c.yaml").write_text(text, encoding=encoding)
+    assert dict(read_options_file(tmp_path / "c.yaml")) == options
 
 
 def test_a_nested_value_becomes_json(tmp_path):
@@ -90,7 +88,7 @@ def test_a_nested_value_becomes_json(tmp_path):
     assert (options["hf-overrides"], options["seed"]) == ('{"rope_scaling": {"factor": 4.0}}', "0")
 
 
-@pytest.mark.parametrize("line", ["api-key: &k s3cret", "api-key: 's3cret", "api-key s3cret", "api-key: [s3cret"])
+@pytest.mark.parametrize("line", ["api-key: *s3cret", "api-key: 's3cret", "api-key s3cret", "api-key: [s3cret"])
 def test_a_config_file_that_is_not_understood_is_refused(tmp_path, line):
     (tmp_path / "c.yaml").write_text(f"port: 1\n{line}\n")
     with pytest.raises(DeployError, match="line 2") as caught:

@@ -14,6 +14,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._cutover.pruning imp
 from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._store.marks import Marks
 from ansible_collections.dflash.deploy.plugins.module_utils._store.store import Store, link_files
+from tests.support.local import LocalHost
 from tests.support.plans import plan
 
 LENT, SHARED, UNUSED = (digit * 64 for digit in "abc")
@@ -61,6 +62,34 @@ def test_the_operators_files_stay_where_dflash_root_is_a_disk_that_they_use_too(
     prune(instance, keep=2)
 
     assert (instance.state().earlier, [file.exists() for file in own_files]) == (["4"], [True] * 3)
+
+
+def lend_a_model(instance):
+    """Return the folder of a release that the next pruning forgets."""
+    for name, blob in zip("1234", (LENT, UNUSED, SHARED, SHARED), strict=True):
+        deploy(instance, name, instance.layout.blobs / blob, "new")
+    return instance.layout.models / short_digest(LENT)
+
+
+@pytest.mark.parametrize("words", [["--model-path={}"], ["--model-path", "{}/"], ["--draft", '{{"model": "{}"}}']])
+def test_a_model_that_a_recorded_server_names_stays_however_it_is_spelt(tmp_path, words):
+    instance = Instance(Layout(tmp_path), "default")
+    model, template = lend_a_model(instance), plan().release
+    launch = replace(template.launch, argv=["python", *(word.format(model) for word in words)])
+    Instance(instance.layout, "neighbour").add(replace(template, launch=launch, runner="process").as_adopted())
+    prune(instance, keep=2)
+    assert ((model / "w").exists(), sorted(os.listdir(instance.layout.blobs))) == (True, [LENT, SHARED])
+
+
+def test_a_model_that_a_running_server_names_stays_though_no_record_does(tmp_path):
+    host = LocalHost(tmp_path)
+    model = lend_a_model(host.instance)
+    try:
+        host.start_sglang(f"--speculative-draft-model-path={model}")
+        prune(host.instance, keep=2)
+    finally:
+        host.stop_everything()
+    assert ((model / "w").exists(), sorted(os.listdir(host.instance.layout.blobs))) == (True, [LENT, SHARED])
 
 
 def test_a_missing_record_is_an_error_that_a_cutover_survives(tmp_path):

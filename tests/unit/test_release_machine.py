@@ -18,6 +18,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, pr
 
 from ansible_collections.dflash.deploy.plugins.module_utils._agent import watch
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._core.results import Measured
 from ansible_collections.dflash.deploy.plugins.module_utils._cutover import cutover
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
@@ -26,7 +27,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._operations import d
 from ansible_collections.dflash.deploy.plugins.module_utils._records.history import History
 from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Footprint, Launch, Profile, Release
-from ansible_collections.dflash.deploy.plugins.module_utils._records.state import Baseline, Measured
+from ansible_collections.dflash.deploy.plugins.module_utils._records.state import Baseline
 from ansible_collections.dflash.deploy.plugins.module_utils._records.survey import Survey
 from ansible_collections.dflash.deploy.plugins.module_utils._services import choose
 from ansible_collections.dflash.deploy.plugins.module_utils._services.base import Service
@@ -49,7 +50,8 @@ def release_named(name, layout):
     launch = Launch("/server", [name], {}, "/", Account(0, 0, []))
     engine, runner = ("sglang", "unit") if adopted else ("vllm", "systemd")
     endpoint = Endpoint("127.0.0.1", 1, model=name)
-    return Release(name, engine, runner, launch, endpoint, Profile({}, {}, []), Footprint([]), drafter=drafter)
+    release = Release(name, engine, runner, launch, endpoint, Profile({}, {}, []), Footprint([]), drafter=drafter)
+    return release.as_adopted() if adopted else release.as_deployed("/target", {})
 
 
 class World:
@@ -143,7 +145,7 @@ def simulated_guard(world):
     return Simulated
 
 
-crashes = st.none() | st.integers(0, 24)
+crashes = st.none() | st.integers(0, 28)
 
 
 class Releases(RuleBasedStateMachine):
@@ -171,6 +173,8 @@ class Releases(RuleBasedStateMachine):
             (cutover, "drain", lambda *_: 0),
             (cutover, "await_health", world.check_health),
             (cutover, "verify", world.verify),
+            (cutover, "measure", lambda *_: None),
+            (cutover, "judge", world.verify),
             (deploy, "survey", lambda *_: Survey(self.instance.current() or original, [])),
             (deploy, "take_baseline", lambda *_: Baseline()),
             (rollback, "server_on_our_port", lambda *_: None),
@@ -210,10 +214,10 @@ class Releases(RuleBasedStateMachine):
             return deploy.deploy(self.settings, name, caller(), check_mode=False)
 
         if report := self._run(work, crash_after):
-            assert bool(report.get("failed")) == (name in BAD)
+            assert report.failed == (name in BAD)
             assert name in BAD or self.world.running == {name}
             assert self.instance.state().pending is None
-            assert not report["changed"] or name in BAD or len(self.instance.releases()) <= KEEP + 1
+            assert not report.changed or name in BAD or len(self.instance.releases()) <= KEEP + 1
 
     @rule(crash_after=crashes)
     def roll_back(self, crash_after):
@@ -221,7 +225,7 @@ class Releases(RuleBasedStateMachine):
         report = self._run(lambda: rollback.roll_back(self.settings, caller(), check_mode=False), crash_after)
         after = self.instance.state()
         assert after.current in (before.current, *before.earlier[-1:]), "it went forward, or back twice"
-        assert not report or (not report.get("failed") and after.pending is None)
+        assert not report or (not report.failed and after.pending is None)
 
     @precondition(lambda self: self.world.guard_runs)
     @rule(crash_after=crashes)
@@ -270,24 +274,24 @@ def test_a_rollback_can_name_its_way_out_when_the_last_good_release_does_not_com
     machine.world.broken.add("good-2")
     machine.instance.add(release := release_named("exits", machine.instance.layout))
     os.makedirs(release.drafter, exist_ok=True)
-    assert "NO SERVER ANSWERS" in deploy.deploy(machine.settings, "exits", caller(), False)["msg"]
+    assert "NO SERVER ANSWERS" in deploy.deploy(machine.settings, "exits", caller(), False).msg
 
     report = rollback.roll_back(replace(machine.settings, rollback_to="good-1"), caller(), False)
 
-    assert (report["result"], machine.world.running) == ("rolled back", {"good-1"})
+    assert (report.result, machine.world.running) == ("rolled back", {"good-1"})
     machine.one_verified_server_or_a_guard_that_will_see_to_it()
 
 
 @pytest.mark.parametrize("check_mode", [False, True])
 def test_a_rollback_that_stays_put_fails_if_that_server_is_down(machine, check_mode):
     machine.instance.mark_deploy(finished=False)
-    assert "failed" not in rollback.roll_back(machine.settings, caller(), check_mode)
+    assert not rollback.roll_back(machine.settings, caller(), check_mode).failed
     machine.world.running.clear()
 
     report = rollback.roll_back(machine.settings, caller(), check_mode)
 
-    assert (report["failed"], report["changed"]) == (True, False)
-    assert "go further back with dflash_rollback_to=good-1" in report["msg"]
+    assert (report.failed, report.changed) == (True, False)
+    assert "go further back with dflash_rollback_to=good-1" in report.msg
 
 
 def test_a_rollback_that_finishes_another_and_then_loses_contact_does_not_go_back_twice(machine, monkeypatch):
@@ -295,13 +299,13 @@ def test_a_rollback_that_finishes_another_and_then_loses_contact_does_not_go_bac
         raise Crash
 
     with monkeypatch.context() as patch:
-        patch.setattr(cutover, "verify", crash)
+        patch.setattr(cutover, "judge", crash)
         machine.roll_back(None)
     second = caller()
 
     reports = [rollback.roll_back(machine.settings, replace(second, returning=again), False) for again in (False, True)]
 
-    assert ([report["result"] for report in reports], machine.world.running) == (["rolled back"] * 2, {"good-1"})
+    assert ([report.result for report in reports], machine.world.running) == (["rolled back"] * 2, {"good-1"})
 
 
 @pytest.mark.parametrize("words", [["--admin-api-key", "s3cret"], ["--admin-api-key=s3cret"]])
@@ -321,12 +325,13 @@ def test_the_old_server_comes_back_on_a_disk_that_has_turned_read_only(machine, 
 
     with monkeypatch.context() as patch:
         patch.setattr(cutover, "verify", verify)
+        patch.setattr(cutover, "judge", verify)
         try:
             report = rollback.roll_back(machine.settings, caller(), False)
         finally:
             monkeypatch.undo()
 
-    assert (report["failed"], machine.world.running) == (True, {"good-2"})
+    assert (report.failed, machine.world.running) == (True, {"good-2"})
 
 
 def test_the_guard_outlives_an_unforeseen_error_and_a_full_log(machine, monkeypatch):

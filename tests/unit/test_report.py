@@ -6,19 +6,18 @@ import os
 import re
 import shutil
 import subprocess
+from dataclasses import replace
 
 import pytest
 
+from ansible_collections.dflash.deploy.plugins.module_utils._core.results import Outcome
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.host_run import HostRun, Step
 from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting import overview, report, summary
+from tests.support.steps import settings_from
 
 HOSTILE = '"><script>document.title = "run"</script><img src=x>{{ 7 * 7 }}'
-CUTOVER = {
-    "step": "Cutover",
-    "began": 110,
-    "ended": 200,
-    "outage_seconds": 50,
-    "phases": [{"step": "Stopping the old server", "ago": 80}, {"step": "Verifying", "ago": 30}],
-}
+PHASES = [{"step": "Stopping the old server", "ago": 80}, {"step": "Verifying", "ago": 30}]
+CUTOVER = Step("Cutover", 110, 200, failed=False, outcome=Outcome("deployed", outage_seconds=50, phases=PHASES))
 # Appended for the test alone, with the page's ban on scripts lifted: so a host's script would run too.
 MEASURE = """<script>
 const box = (selector) => document.querySelector(selector).getBoundingClientRect();
@@ -33,7 +32,7 @@ document.body.dataset.seen = JSON.stringify({
 
 def page_for(folder):
     host = {
-        **report.timeline([{"step": HOSTILE, "began": 100, "ended": 110}, CUTOVER], origin=100),
+        **report.timeline([Step(HOSTILE, 100, 110, failed=False), CUTOVER], origin=100),
         **dict.fromkeys(("result", "serving", "replaced", "problem", "note"), HOSTILE),
         "cautions": [HOSTILE * 9],
         "acceptance_length": 2.2,
@@ -46,19 +45,16 @@ def page_for(folder):
 
 
 def test_an_outage_with_no_end_lasts_to_the_end_and_the_page_needs_nothing_else(tmp_path):
-    timeline = report.timeline([{**CUTOVER, "outage_seconds": None, "failed": True}], origin=100)
+    timeline = report.timeline(
+        [replace(CUTOVER, outcome=replace(CUTOVER.outcome, outage_seconds=None), failed=True)], origin=100
+    )
     assert timeline["outages"] == [{"began": 20, "seconds": 80}]
     assert [step["failed"] for step in timeline["steps"]] == [False, False, True]
     assert not re.search(r"<script|<img|<link|url\(|https?:", page_for(tmp_path).read_text())
 
 
 def test_a_host_that_could_not_be_staged_has_its_cause_in_the_report():
-    variables = {
-        "__dflash": {"operation": "deploy", "stops_after": "cutover"},
-        "__dflash_survey": {"changed": False},
-        "__dflash_drafter": {"failed": True, "msg": "gpu1: The disk is full."},
-    }
-    row = summary.host_row(variables)
+    row = summary.host_row(HostRun(settings_from()[0], failure="gpu1: The disk is full."))
     assert "The disk is full." in report.as_html({"operation": "deploy", "seconds": 1, "hosts": {"gpu1": row}})
 
 
@@ -66,7 +62,7 @@ def test_the_closing_table_and_the_history_fit_80_columns():
     row = {"result": "deployed", "replaced": "SGLang (sglang.service)", "vram_mib": 73399, "guessed": None}
     table = summary.render({"gpu1.example.com": row})
     history = overview.render(
-        "releases", {"gpu1": {"problem": None, "text": "a  current\n\n" + "It was refused. " * 9}}
+        "releases", {"gpu1": HostRun(None, reading={"text": "a  current\n\n" + "It was refused. " * 9})}
     )
     assert max(map(len, f"{table}\n{history}".splitlines())) <= 80
     assert "  replaced: SGLang (sglang.service)" in table

@@ -1,10 +1,9 @@
 import pytest
-import yaml
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.abilities import ABILITIES
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime import cpu_build, managed
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.settings import argument_spec, read_settings
-from tests.support.playbooks import REPO
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.settings import DECLARED, read_settings
 
 
 def read(operation="deploy", **values):
@@ -12,14 +11,12 @@ def read(operation="deploy", **values):
     return read_settings(variables, variables.get, operation)
 
 
-def test_every_setting_has_the_same_default_in_both_places_and_a_description():
-    defaults = yaml.safe_load((REPO / "roles/dflash/defaults/main.yml").read_text())
-    assert defaults == {f"dflash_{name}": option.get("default") for name, option in argument_spec().items()}
-    assert all(option["description"] for option in argument_spec().values())
+def test_every_ability_may_be_lost():
+    assert DECLARED["may_lose"].rule.allows(["model_names", *ABILITIES])
 
 
 def test_the_description_names_the_pinned_versions():
-    description = argument_spec()["vllm_version"]["description"]
+    description = DECLARED["vllm_version"].description
     assert managed.GPU_VERSION in description
     assert cpu_build.VERSION in description
 

@@ -1,9 +1,12 @@
 ---
-- name: Batch
+- name: Size up this batch
   ansible.builtin.import_tasks: batch.yml
 
-- name: Return to the previous release and verify it
+- name: Stop vLLM, start the previous server, and verify it
   dflash.deploy.rollback:
-    settings: "{{ __dflash }}"
     batch: "{{ __dflash_batch.hosts }}"
-  register: __dflash_outcome
+    rollback_to: "{{ __dflash.rollback_to }}"
+    balancers: "{{ __dflash.balancers }}"
+    drain_timeout: "{{ __dflash.drain_timeout }}"
+    start_timeout: "{{ __dflash.start_timeout }}"
+    settings: "{{ __dflash }}"

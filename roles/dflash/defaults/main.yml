@@ -1,67 +1,153 @@
 ---
-# meta/argument_specs.yml describes each setting. An empty one is taken from the running server, or not needed.
+# `make docs` writes this file from module_utils/_core/settings.py.
 
-# What to deploy
-dflash_drafter:
-dflash_target:
+# The drafter: a file or folder on the controller, or a hub id. A deploy requires it.
+dflash_drafter: null
+
+# The target model: a folder on the controller, or a hub id. By default, the running server's model.
+dflash_target: null
+
+# The drafter's path is on the host already, and is used in place.
 dflash_drafter_remote_src: false
+
+# The target's path is on the host already, and is used in place.
 dflash_target_remote_src: false
-dflash_drafter_sha256:
-dflash_drafter_repo:
-dflash_drafter_sibling:
+
+# The checksum that the drafter's weights must have.
+dflash_drafter_sha256: null
+
+# The hub id that a bare drafter file came from.
+dflash_drafter_repo: null
+
+# A similar drafter's config.json on the controller, or its hub id. Its fields are used as guesses.
+dflash_drafter_sibling: null
+
+# Fields to set in the rebuilt config.json. Nested ones are merged.
 dflash_drafter_config: {}
+
+# Measure the config's guessed fields on the probe prompts, in staging, once for each drafter and target.
 dflash_calibrate: false
+
+# Seconds after which calibration settles for the best that it has found.
 dflash_calibrate_timeout: 3600
 
-# What clients see
-dflash_listen:
-dflash_port:
-dflash_api_key:
+# The address to listen on. By default the running server's, else 127.0.0.1.
+dflash_listen: null
 
-# How vLLM runs
+# The port to listen on. By default the running server's, else 8000.
+dflash_port: null
+
+# With cpu, GPU checks are skipped and a third party's CPU build of vLLM is installed.
 dflash_device: cuda
+
+# GPU indexes or UUIDs. By default, the running server's.
 dflash_gpus: []
-dflash_vllm_version:
-dflash_vllm_command:
-dflash_vllm_args: {}
-dflash_vllm_env: {}
+
+# The vLLM to install. By default 0.35.0, or 0.32.0 on the CPU.
+dflash_vllm_version: null
+
+# The path of a vllm that is on the host already. Nothing is installed.
+dflash_vllm_command: null
+
+# What runs vLLM. With auto, it is systemd where the host has it and we are root, and otherwise supervisord.
 dflash_service_manager: auto
 
-# The cutover and its gate
+# The prompts that the new server is checked with, each sent as one user message.
 dflash_probe_prompts:
   - Write a Python function that merges two sorted lists into one, with a docstring and three tests.
-  - A train leaves at 9:00 at 80 km/h, and another follows at 10:00 at 120 km/h. When does it catch up? Show each step.
+  - A train leaves at 9:00 at 80 km/h, and another follows at 10:00 at 120 km/h. When does it catch up? Show each
+    step.
   - Solve 3x + 2y = 16 and 5x - y = 5, step by step.
   - Write a SQL query that finds each customer's most recent order, and explain it.
   - Explain what happens between typing an address into a browser and seeing the page.
   - Write a JSON array of five planets, each with its name, its diameter in km and its number of moons.
+
+# The length of each probe's answer, at temperature 0.
 dflash_probe_max_tokens: 256
+
+# The lowest acceptance length (1 + accepted tokens / drafts) over the probes that passes.
 dflash_min_acceptance: 2.0
-dflash_min_speedup:
+
+# The lowest ratio of vLLM's tokens per second to the adopted server's, on the probes, that passes. By default the speed
+# is only reported.
+dflash_min_speedup: null
+
+# What the old server can do and the new one need not. Any of: model_names, streaming, tool_calls, reasoning, api_key.
 dflash_may_lose: []
+
+# Seconds that a server may take to start. An exit fails at once.
 dflash_start_timeout: 1800
+
+# Seconds that the guard waits before it takes over a cutover whose process on the host has died or is suspended. The
+# controller waits as long for a host that it has lost contact with, and a dead deploy's lock on staging lasts as long.
+# A cutover that is running never waits for the controller.
 dflash_confirm_timeout: 120
+
+# Seconds that open requests get to finish before the old server is killed. At most 300.
 dflash_drain_timeout: 30
 
-# Hosts and fleets
+# The port of the server to replace, or nothing. With auto, the server on dflash_port, else the only one.
 dflash_replace: auto
-dflash_rollback_to: previous
-dflash_keep_releases: 5
-dflash_serial: ["1", "25%"]
-dflash_max_failures: "0"
-dflash_rollback_on_halt: false
-dflash_weights_from_peers: false
-dflash_weights_from_hub: false
-dflash_instance: default
-dflash_root:
-dflash_report_dir:
 
-# After the deploy
+# Where rollback.yml goes: previous, an earlier release's id, or nothing to leave no server. For remove.yml, nothing
+# allows a host to end with no server that answers.
+dflash_rollback_to: previous
+
+# How many releases to keep, besides the server that was first adopted.
+dflash_keep_releases: 5
+
+# Batch sizes, as for Ansible's serial. The first chosen host's value counts.
+dflash_serial:
+  - '1'
+  - 25%
+
+# How many hosts may fail or be unreachable before the rollout halts, or a percentage of them.
+dflash_max_failures: '0'
+
+# When the rollout halts, roll back the hosts that this run has switched.
+dflash_rollback_on_halt: false
+
+# The load balancers that the host leaves for its cutover, as the host reaches them: haproxy://HOST:PORT or
+# haproxy:///SOCKET for HAProxy's admin socket, and http://HOST:PORT for vllm-router.
+dflash_balancers: []
+
+# The host's name in those balancers: HAProxy's SERVER or BACKEND/SERVER, or the router's worker URL. By default, the
+# backend that has the server's port and the host's inventory name or ansible_host.
+dflash_balancer_backend: null
+
+# For any other balancer: take_out and put_back, each a program and its arguments. They run on the host, and must be
+# safe to repeat.
+dflash_balancer_hooks: {}
+
+# Switch a host even if that leaves its balancer with no healthy backend.
+dflash_take_out_last: false
+
+# Hosts may copy weights from one another, through a port and a key that last only for the copy.
+dflash_weights_from_peers: false
+
+# Each host downloads a hub id by itself, with its own token, and the controller does not.
+dflash_weights_from_hub: false
+
+# Where the controller keeps each run's report. By default ~/.local/state/dflash-deploy/reports.
+dflash_report_dir: null
+
+# How many lines of each log logs.yml shows. At most 5000.
 dflash_log_lines: 50
+
+# The file on the controller that prometheus.yml writes. The first chosen host's value counts.
 dflash_prometheus_targets: dflash-targets.json
 
-# Load balancers
-dflash_balancers: []
-dflash_balancer_backend:
-dflash_balancer_hooks: {}
-dflash_take_out_last: false
+# The name of this server, where a host carries several.
+dflash_instance: default
+
+# Where releases and weights live. By default /opt/dflash, or ~/.local/share/dflash without root.
+dflash_root: null
+
+# The key that clients send. By default, the running server's.
+dflash_api_key: null
+
+# vLLM options by name, which win over all else. Null removes one, and false turns a switch off.
+dflash_vllm_args: {}
+
+# Environment variables for vLLM. Null removes one.
+dflash_vllm_env: {}

@@ -1,16 +1,16 @@
 ---
+# `make docs` writes this file from module_utils/_core/settings.py.
 argument_specs:
   main:
     short_description: The settings of dflash-deploy
     description: Checks every dflash_* variable, and gives the other roles the result.
     options:
       dflash_drafter:
-        description: >-
-          The drafter: a file or folder on the controller, or a hub id. A deploy requires it.
+        description: 'The drafter: a file or folder on the controller, or a hub id. A deploy requires it.'
         type: str
       dflash_target:
-        description: >-
-          The target model: a folder on the controller, or a hub id. By default, the running server's model.
+        description: 'The target model: a folder on the controller, or a hub id. By default, the running server''s
+          model.'
         type: str
       dflash_drafter_remote_src:
         description: The drafter's path is on the host already, and is used in place.
@@ -30,12 +30,12 @@ argument_specs:
         description: A similar drafter's config.json on the controller, or its hub id. Its fields are used as guesses.
         type: str
       dflash_drafter_config:
-        description: Merged recursively over the rebuilt config.json.
+        description: Fields to set in the rebuilt config.json. Nested ones are merged.
         type: dict
         default: {}
       dflash_calibrate:
-        description: >-
-          Measure the config's guessed fields on the probe prompts, in staging, once for each drafter and target.
+        description: Measure the config's guessed fields on the probe prompts, in staging, once for each drafter
+          and target.
         type: bool
         default: false
       dflash_calibrate_timeout:
@@ -48,13 +48,12 @@ argument_specs:
       dflash_port:
         description: The port to listen on. By default the running server's, else 8000.
         type: int
-      dflash_api_key:
-        description: The key that clients send. By default, the running server's.
-        type: str
       dflash_device:
         description: With cpu, GPU checks are skipped and a third party's CPU build of vLLM is installed.
         type: str
-        choices: [cuda, cpu]
+        choices:
+          - cuda
+          - cpu
         default: cuda
       dflash_gpus:
         description: GPU indexes or UUIDs. By default, the running server's.
@@ -67,26 +66,23 @@ argument_specs:
       dflash_vllm_command:
         description: The path of a vllm that is on the host already. Nothing is installed.
         type: str
-      dflash_vllm_args:
-        description: vLLM options by name, which win over all else. Null removes one, and false turns a switch off.
-        type: dict
-        default: {}
-      dflash_vllm_env:
-        description: Environment variables for vLLM. Null removes one.
-        type: dict
-        default: {}
       dflash_service_manager:
-        description: What runs vLLM. With auto, systemd given root and systemd, else supervisord.
+        description: What runs vLLM. With auto, it is systemd where the host has it and we are root, and otherwise
+          supervisord.
         type: str
-        choices: [auto, systemd, supervisord]
+        choices:
+          - auto
+          - systemd
+          - supervisord
         default: auto
       dflash_probe_prompts:
-        description: Prompts for the gate, each sent as one user message.
+        description: The prompts that the new server is checked with, each sent as one user message.
         type: list
         elements: str
         default:
           - Write a Python function that merges two sorted lists into one, with a docstring and three tests.
-          - A train leaves at 9:00 at 80 km/h, and another follows at 10:00 at 120 km/h. When does it catch up? Show each step.
+          - A train leaves at 9:00 at 80 km/h, and another follows at 10:00 at 120 km/h. When does it catch up?
+            Show each step.
           - Solve 3x + 2y = 16 and 5x - y = 5, step by step.
           - Write a SQL query that finds each customer's most recent order, and explain it.
           - Explain what happens between typing an address into a browser and seeing the page.
@@ -100,14 +96,12 @@ argument_specs:
         type: float
         default: 2.0
       dflash_min_speedup:
-        description: >-
-          The lowest ratio of vLLM's tokens per second to the adopted server's, on the probes, that passes.
+        description: The lowest ratio of vLLM's tokens per second to the adopted server's, on the probes, that passes.
           By default the speed is only reported.
         type: float
       dflash_may_lose:
-        description: >-
-          What the old server can do and the new one need not: any of model_names, streaming, tool_calls,
-          reasoning and api_key.
+        description: 'What the old server can do and the new one need not. Any of: model_names, streaming, tool_calls,
+          reasoning, api_key.'
         type: list
         elements: str
         default: []
@@ -116,7 +110,9 @@ argument_specs:
         type: int
         default: 1800
       dflash_confirm_timeout:
-        description: Seconds without the controller before the guard takes over.
+        description: Seconds that the guard waits before it takes over a cutover whose process on the host has died
+          or is suspended. The controller waits as long for a host that it has lost contact with, and a dead deploy's
+          lock on staging lasts as long. A cutover that is running never waits for the controller.
         type: int
         default: 120
       dflash_drain_timeout:
@@ -124,14 +120,13 @@ argument_specs:
         type: int
         default: 30
       dflash_replace:
-        description: >-
-          The port of the server to replace, or nothing. With auto, the server on dflash_port, else the only one.
+        description: The port of the server to replace, or nothing. With auto, the server on dflash_port, else the
+          only one.
         type: str
         default: auto
       dflash_rollback_to:
-        description: >-
-          Where rollback.yml goes: previous, an earlier release's id, or nothing to leave no server.
-          For remove.yml, nothing allows a host to end with no server that answers.
+        description: 'Where rollback.yml goes: previous, an earlier release''s id, or nothing to leave no server.
+          For remove.yml, nothing allows a host to end with no server that answers.'
         type: str
         default: previous
       dflash_keep_releases:
@@ -142,31 +137,30 @@ argument_specs:
         description: Batch sizes, as for Ansible's serial. The first chosen host's value counts.
         type: list
         elements: str
-        default: ["1", "25%"]
+        default:
+          - '1'
+          - 25%
       dflash_max_failures:
         description: How many hosts may fail or be unreachable before the rollout halts, or a percentage of them.
         type: str
-        default: "0"
+        default: '0'
       dflash_rollback_on_halt:
         description: When the rollout halts, roll back the hosts that this run has switched.
         type: bool
         default: false
       dflash_balancers:
-        description: >-
-          The load balancers that the host leaves for its cutover, as the host reaches them: haproxy://HOST:PORT or
-          haproxy:///SOCKET for HAProxy's admin socket, and http://HOST:PORT for vllm-router.
+        description: 'The load balancers that the host leaves for its cutover, as the host reaches them: haproxy://HOST:PORT
+          or haproxy:///SOCKET for HAProxy''s admin socket, and http://HOST:PORT for vllm-router.'
         type: list
         elements: str
         default: []
       dflash_balancer_backend:
-        description: >-
-          The host in those balancers: HAProxy's SERVER or BACKEND/SERVER, or the router's worker URL. By default,
-          whichever has the server's port and the host's inventory name or ansible_host.
+        description: 'The host''s name in those balancers: HAProxy''s SERVER or BACKEND/SERVER, or the router''s
+          worker URL. By default, the backend that has the server''s port and the host''s inventory name or ansible_host.'
         type: str
       dflash_balancer_hooks:
-        description: >-
-          For any other balancer: take_out and put_back, each a program and its arguments. They run on the host, and
-          must be safe to repeat.
+        description: 'For any other balancer: take_out and put_back, each a program and its arguments. They run
+          on the host, and must be safe to repeat.'
         type: dict
         default: {}
       dflash_take_out_last:
@@ -199,3 +193,14 @@ argument_specs:
       dflash_root:
         description: Where releases and weights live. By default /opt/dflash, or ~/.local/share/dflash without root.
         type: str
+      dflash_api_key:
+        description: The key that clients send. By default, the running server's.
+        type: str
+      dflash_vllm_args:
+        description: vLLM options by name, which win over all else. Null removes one, and false turns a switch off.
+        type: dict
+        default: {}
+      dflash_vllm_env:
+        description: Environment variables for vLLM. Null removes one.
+        type: dict
+        default: {}

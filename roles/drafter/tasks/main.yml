@@ -1,5 +1,5 @@
 ---
-- name: Read the drafter's metadata
+- name: Read the metadata of the drafter's .safetensors
   dflash.deploy.safetensors_info:
     path: "{{ __dflash_drafter.model.path }}"
     python: "{{ __dflash_runtime.python | default(none) }}"
@@ -7,27 +7,29 @@
   # In check mode the weights may not have been sent, and the controller's reading serves.
   when: __dflash_drafter.on_host | default(false)
 
-- name: Work out the drafter's config
+- name: Rebuild the drafter's config from that metadata
   dflash.deploy.drafter_config:
-    settings: "{{ __dflash }}"
     tensors: "{{ __dflash_header.tensors | default(__dflash_drafter.header.tensors) }}"
     drafter: "{{ __dflash_drafter.model }}"
     target: "{{ __dflash_target.model }}"
     python: "{{ __dflash_runtime.python | default(none) }}"
+    drafter_config: "{{ __dflash.drafter_config }}"
+    calibrate: "{{ __dflash.calibrate }}"
+    settings: "{{ __dflash }}"
   register: __dflash_config
   # A plan goes on past a step's problem, in order to list the others too.
   when: __dflash_drafter.model is defined and __dflash_target.model is defined
 
 - name: Give the drafter a folder of its own
   dflash.deploy.drafter_folder:
-    settings: "{{ __dflash }}"
     id: "{{ __dflash_config.id }}"
     files: "{{ __dflash_drafter.model.files }}"
     config: "{{ __dflash_config.config }}"
+    settings: "{{ __dflash }}"
   register: __dflash_drafter_folder
   when: __dflash_config.config is defined
 
-- name: Write config.json
+- name: Render config.json
   ansible.builtin.template:
     src: config.json.j2
     dest: "{{ __dflash_drafter_folder.path }}/config.json"

@@ -2,7 +2,6 @@
 - name: Read where the server listens
   dflash.deploy.release_info:
     settings: "{{ __dflash }}"
-  register: __dflash_read
   # The overview fails these hosts, once it has written the others.
   ignore_unreachable: true
   failed_when: false

@@ -1,5 +1,6 @@
 ---
 - name: Find the running server
   dflash.deploy.survey:
+    replace: "{{ __dflash.replace }}"
     settings: "{{ __dflash }}"
   register: __dflash_survey

@@ -1,6 +1,8 @@
 ---
 - name: Install vLLM, or find your own
   dflash.deploy.vllm_runtime:
+    vllm_version: "{{ __dflash.vllm_version }}"
+    vllm_command: "{{ __dflash.vllm_command }}"
     settings: "{{ __dflash }}"
   register: __dflash_runtime
 

@@ -1,7 +1,6 @@
 ---
-- name: Plan the new release, check it and record it
+- name: Work out vLLM's command, check that it fits in VRAM, and record it as a release
   dflash.deploy.release:
-    settings: "{{ __dflash }}"
     service_manager: "{{ __dflash_survey.service_manager }}"
     steps:
       drafter: "{{ __dflash_drafter }}"
@@ -9,4 +8,8 @@
       runtime: "{{ __dflash_runtime }}"
       config: "{{ __dflash_config }}"
       drafter_folder: "{{ __dflash_drafter_folder }}"
+    listen: "{{ __dflash.listen }}"
+    port: "{{ __dflash.port }}"
+    gpus: "{{ __dflash.gpus }}"
+    settings: "{{ __dflash }}"
   register: __dflash_release

@@ -1,15 +1,20 @@
 ---
-- name: Put the drafter on the host
+- name: Rsync the drafter's weights to the host, and verify their checksum
   dflash.deploy.weights:
-    settings: "{{ __dflash }}"
     kind: drafter
+    drafter: "{{ __dflash.drafter }}"
+    drafter_remote_src: "{{ __dflash.drafter_remote_src }}"
+    drafter_sha256: "{{ __dflash.drafter_sha256 }}"
+    settings: "{{ __dflash }}"
   register: __dflash_drafter
 
-- name: Find the target on the host, or put it there
+- name: Find the target on the host, or rsync it there
   dflash.deploy.weights:
-    settings: "{{ __dflash }}"
     kind: target
     found: "{{ __dflash_survey.target | default(none) }}"
+    target: "{{ __dflash.target }}"
+    target_remote_src: "{{ __dflash.target_remote_src }}"
+    settings: "{{ __dflash }}"
   register: __dflash_target
 
 - name: Spread the weights from peer to peer

@@ -13,12 +13,11 @@ import warnings
 from pathlib import Path
 
 import yaml
-from ansible.config.manager import find_ini_config_file
 from ansible.errors import AnsibleError
-from ansible.parsing.splitter import parse_kv
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import ansible_internals
 
 from .._arguments import DEFAULT_INVENTORY
 from .._runner import Playbook
@@ -91,7 +90,7 @@ def _inventories(arguments: argparse.Namespace) -> list[str]:
         return list(arguments.inventory)
     if os.path.exists(DEFAULT_INVENTORY):
         return [DEFAULT_INVENTORY]
-    if not os.environ.get("ANSIBLE_INVENTORY") and not find_ini_config_file():
+    if not os.environ.get("ANSIBLE_INVENTORY") and not ansible_internals.has_config_file():
         raise DeployError(
             f"There is no {DEFAULT_INVENTORY} here. Name a host, or an inventory with -i, "
             "or write one with `dflash-deploy init HOST`."
@@ -112,7 +111,7 @@ def _as_document(variables: str) -> str:
             )
         return variables
     try:
-        pairs = parse_kv(variables)
+        pairs = ansible_internals.extra_variables(variables)
     except AnsibleError:
         pairs = {"_raw_params": variables}
     # The text is not shown, since it may hold a key.

@@ -1,0 +1,106 @@
+"""What a host tells the controller. `as_result` gives the keys that a module documents."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from .files import Json
+from .serial import from_json, to_json
+
+
+@dataclass(frozen=True)
+class Measured:
+    acceptance_length: float | None = None
+    vram_mib: int | None = None
+    tokens_per_second: float | None = None
+    tokens_per_second_before: float | None = None
+    cautions: list[str] = field(default_factory=list)
+    # The share of drafts that had their first token accepted, their second, and so on.
+    acceptance_by_position: list[float] = field(default_factory=list)
+    vram_mib_before: int | None = None
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a deploy, a rollback or a removal went on one host."""
+
+    result: str
+    changed: bool = True
+    failed: bool = False
+    msg: str | None = None
+    note: str | None = None
+    replaced: str | None = None
+    # The dflash_rollback_to that goes back to it.
+    replaced_id: str | None = None
+    serving: str | None = None
+    outage_seconds: float | None = None
+    measured: Measured | None = None
+    phases: list[Json] | None = None
+    # The files that a removal has left.
+    left: list[str] | None = None
+
+    def as_result(self) -> Json:
+        """Playbooks ask whether a key is defined, so one that does not apply is left out."""
+        result = {name: value for name, value in to_json(self).items() if value is not None}
+        if self.phases is not None:
+            result["outage_seconds"] = self.outage_seconds
+        if not self.failed:
+            del result["failed"]
+        figures = result.pop("measured", {})
+        return {**result, **figures}
+
+    @classmethod
+    def from_result(cls, result: Json) -> Outcome:
+        """A module that raised an error gives only its message."""
+        measured = from_json(Measured, result) if "cautions" in result else None
+        return replace(from_json(cls, {"result": "FAILED", **result}), measured=measured)
+
+
+@dataclass(frozen=True)
+class StagedRelease:
+    """The plan for one host, with its secrets masked."""
+
+    id: str
+    changed: bool
+    running: str
+    is_running: bool
+    vllm_version: str | None
+    command: str
+    user: str
+    address: str
+    vram: list[str]
+    problems: list[str]
+    cautions: list[str]
+    postponed: list[str]
+    # Set where the cutover would have nothing to do.
+    outcome: Outcome | None
+
+    def as_result(self) -> Json:
+        return {**to_json(self), "outcome": self.outcome and self.outcome.as_result()}
+
+    @classmethod
+    def from_result(cls, result: Json) -> StagedRelease:
+        return replace(from_json(cls, result), outcome=result["outcome"] and Outcome.from_result(result["outcome"]))
+
+
+@dataclass
+class Status:
+    release: str | None = None
+    server: str | None = None
+    engine: str | None = None
+    adopted: bool = False
+    address: str | None = None
+    healthy: bool | None = None
+    # Over all requests since the server started.
+    acceptance_length: float | None = None
+    vram_mib: int | None = None
+    # "armed" while the worker lives, and "acting" once the cutover is the guard's.
+    guard: str | None = None
+    # What the probes measured, if they were sent and passed.
+    probes: Json | None = None
+    drift: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    def as_result(self) -> Json:
+        return {**to_json(self), "problem": " ".join([*self.faults, *self.drift]) or None}

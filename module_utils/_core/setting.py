@@ -1,0 +1,50 @@
+"""How a setting is declared."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+DEPLOY = ("deploy",)
+# A rollback must work when the drafter, and whatever its settings look up, are gone. So it reads only these.
+ALL = (*DEPLOY, "rollback", "remove", "status", "verify", "logs", "releases", "prometheus")
+
+
+@dataclass(frozen=True)
+class Rule:
+    # This completes "dflash_NAME must be ...".
+    wording: str
+    allows: Callable[[Any], object]
+
+
+@dataclass(frozen=True)
+class Declaration:
+    description: str
+    default: object
+    rule: Rule | None
+    choices: tuple[str, ...]
+    read_by: tuple[str, ...]
+
+
+def setting(
+    description: str,
+    default: object = None,
+    rule: Rule | None = None,
+    choices: tuple[str, ...] = (),
+    read_by: tuple[str, ...] = DEPLOY,
+) -> Any:
+    return field(metadata={Declaration: Declaration(description, default, rule, choices, read_by)})
+
+
+def matching(pattern: str, wording: str) -> Rule:
+    return Rule(wording, lambda value: re.fullmatch(pattern, str(value)))
+
+
+def each_matching(pattern: str, wording: str, least: int = 0) -> Rule:
+    return Rule(wording, lambda values: len(values) >= least and all(re.fullmatch(pattern, each) for each in values))
+
+
+def between(least: int, most: int, unit: str = "") -> Rule:
+    return Rule(f"from {least} to {most}{unit}", lambda number: least <= number <= most)

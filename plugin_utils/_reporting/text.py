@@ -1,0 +1,34 @@
+"""Tables and labelled lines that fit a terminal."""
+
+import textwrap
+from collections.abc import Mapping, Sequence
+
+WIDTH = 80
+_GAP = "  "
+
+
+def folded(text: str, first: str = "", rest: str = "    ", width: int = WIDTH) -> list[str]:
+    """A path stays whole, to be copied."""
+    return textwrap.wrap(
+        text, width, initial_indent=first, subsequent_indent=rest, break_long_words=False, break_on_hyphens=False
+    )
+
+
+def details(texts: Mapping[str, Sequence[str | None]]) -> list[str]:
+    return [line for label, each in texts.items() for text in each for line in folded(text or "", f"  {label}: ")]
+
+
+def width_of(rows: Sequence[Sequence[str]]) -> int:
+    return sum(max(map(len, column)) + len(_GAP) for column in zip(*rows, strict=True)) - len(_GAP)
+
+
+def table(rows: Sequence[Sequence[str]], beneath: Sequence[Sequence[str]]) -> str:
+    """The first row has the headings, and the first column the hosts. Each host has its lines `beneath` its row."""
+    room = WIDTH - width_of([row[1:] for row in rows]) - len(_GAP)
+    # A name is never cut, since two may differ only at their ends. A long one gets a line of its own.
+    fitted = [[row[0] if len(row[0]) <= room else "", *row[1:]] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*fitted, strict=True)]
+    lines = []
+    for row, cells, more in zip(rows, fitted, [(), *beneath], strict=True):
+        lines += [*([] if cells[0] else row[:1]), _GAP.join(map(str.ljust, cells, widths)).rstrip(), *more]
+    return "\n".join(lines)
