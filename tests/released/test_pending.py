@@ -68,7 +68,7 @@ def test_todays_code_finishes_it(host, fault, result, engine):
 def test_the_released_guard_finishes_it_after_todays_code_has_looked_and_left_its_agent(host, fault, result, engine):
     hold = abandon_a_deploy(host, fault, confirm_timeout=1)
 
-    assert status_of(settings_from(root=str(host.root))[0], probe=False)["guard"] == "acting"
+    assert status_of(settings_from(root=str(host.root))[0], probe=False).guard == "acting"
     install_agent(host.instance.layout)
     assert not is_released(host.instance.layout.agent)
     hold.release()

@@ -42,7 +42,10 @@ def test_the_chain_closes_over_a_host_that_is_gone_or_has_failed():
 
 def test_a_host_calls_each_peer_once_without_waiting_for_it_to_have_anything():
     hosts = ["h1", "h2", "h3"]
-    spread = Spread([SimpleNamespace(host=host, files={"a": "a"}, missing=["a"]) for host in hosts], warn=Mock())
+    spread = Spread(
+        [SimpleNamespace(host=host, files={"a": "a"}, receipt=SimpleNamespace(missing=["a"])) for host in hosts],
+        warn=Mock(),
+    )
     last, session = spread._living()[-1], Mock()
     spread._sessions, spread._servers = {"h3": session}, {host: {"key": host} for host in hosts}
     chains = Chains(spread._living(), {"a": 100})
