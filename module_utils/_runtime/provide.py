@@ -75,12 +75,14 @@ def provide_managed(runtime: ManagedRuntime, cpu_constraints: str, sent_uv: str 
 
 
 def _put_in_place(sent: Path, place: Path, check_mode: bool) -> Uv:
-    if check_mode:
-        # A plan leaves nothing under dflash_root, and Ansible's temporary folder may be mounted noexec.
+    """A plan leaves nothing under dflash_root. It runs uv where it arrived, or from memory if that is noexec."""
+    if not check_mode:
+        write_atomically(place, sent.read_bytes(), 0o755)
+    elif os.access(sent, os.X_OK) or not hasattr(os, "memfd_create"):
+        place = sent
+    else:
         place = Path(f"/proc/{os.getpid()}/fd/{os.memfd_create('uv')}")
         place.write_bytes(sent.read_bytes())
-    else:
-        write_atomically(place, sent.read_bytes(), 0o755)
     return Uv(place)
 
 

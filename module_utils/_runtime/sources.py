@@ -46,7 +46,7 @@ class Sources:
     extra_indexes: list[str] = field(default_factory=list)
     # Folders or pages that list wheels directly.
     find_links: list[str] = field(default_factory=list)
-    # By scheme, and under "no" the exceptions.
+    # By scheme. uv and pip read no_proxy themselves.
     proxies: dict[str, str] = field(default_factory=dict)
     trusted_hosts: list[str] = field(default_factory=list)
     cert: str | None = None
@@ -71,7 +71,7 @@ class Sources:
             index=None if no_index else _url(index),
             extra_indexes=[] if no_index else [_url(url) for url in extras.split()],
             find_links=[_url(place) for place in pip.get("find-links", "").split()],
-            proxies={**proxies, "no": variable("no_proxy") or ""},
+            proxies=proxies,
             trusted_hosts=pip.get("trusted-host", "").split(),
             cert=pip.get("cert") or environ.get("REQUESTS_CA_BUNDLE"),
             client_cert=pip.get("client-cert"),
@@ -108,6 +108,8 @@ class Sources:
             "UV_INDEX_STRATEGY": "unsafe-best-match" if self.extra_indexes else None,
             "UV_INSECURE_HOST": " ".join(self.trusted_hosts),
             "UV_SYSTEM_CERTS": "1",
+            # Its reports are searched for phrases.
+            "UV_NO_WRAP": "1",
             "SSL_CERT_DIR" if os.path.isdir(self.cert or "") else "SSL_CERT_FILE": self.cert,
             "SSL_CLIENT_CERT": self.client_cert,
             **{f"{scheme.upper()}_PROXY": proxy for scheme, proxy in self.proxies.items()},

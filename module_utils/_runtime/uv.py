@@ -55,9 +55,8 @@ class Uv:
         links = [url for url in sources.find_links if _ANSWER.search(said[url])]
         if sources.index in indexes and (refusal := _REFUSAL.search(said[indexes[0]])):
             raise DeployError(
-                f"{sources} answers HTTP {refusal[0][:3]}. Check the address, user and password of the "
-                "index, and of any proxy, in pip's settings. A host with no-index = true there is sent the "
-                "controller's wheels instead."
+                f"{sources} answers HTTP {refusal[0][:3]}. Check the address, user and password of the index, and of "
+                "any proxy, in pip's settings. With no-index = true there, a host is sent the controller's wheels."
             )
         if sources.index in indexes or any(_HAS_OTHER_VERSIONS in report for report in said.values()):
             return replace(sources, index=next(iter(indexes), None), extra_indexes=indexes[1:], find_links=links)

@@ -1,5 +1,6 @@
 """The real uv, installing tiny wheels from a loopback index."""
 
+import contextlib
 import os
 import platform
 import shutil
@@ -15,6 +16,7 @@ from uv import find_uv_bin
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
+from ansible_collections.dflash.deploy.plugins.module_utils._operations import owned_files
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime import cpu_build, provide, uv
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.build_tools import build_tools_warning
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.managed import GPU_VERSION, ManagedRuntime
@@ -83,6 +85,11 @@ def test_a_private_index_is_asked_once_and_a_plan_changes_nothing(runtime, index
     assert index.requests == []
 
 
+def test_a_plan_can_run_uv_from_a_folder_that_is_noexec(runtime, tmp_path):
+    sent = shutil.copyfile(find_uv_bin(), tmp_path / "uv")
+    assert provide_managed(runtime, "", str(sent), check_mode=True).msg.startswith("Would install")
+
+
 @pytest.mark.parametrize("tls", [False, True], ids=["http_proxy and http", "pip's proxy and https"])
 def test_through_a_proxy_with_a_password(runtime, wheels, monkeypatch, tmp_path, tls):
     authority, certificate = package_index.write_certificates(tmp_path) if tls else (None, None)
@@ -107,6 +114,8 @@ def test_a_password_in_netrc_and_an_exception_from_the_proxy(runtime, index, mon
 @pytest.mark.parametrize("kind", ["extra index", "folder"])
 def test_another_source_serves_where_the_main_index_is_out_of_reach(runtime, index, wheels, monkeypatch, nowhere, kind):
     monkeypatch.setenv("PIP_INDEX_URL", nowhere)
+    # uv would wrap its report to this.
+    monkeypatch.setenv("COLUMNS", "20")
     if kind == "folder":
         for wheel in list(wheels.glob("*/*.whl")):
             shutil.copy(wheel, wheels)
@@ -162,6 +171,16 @@ def test_a_failed_install_leaves_the_one_in_use_alone_and_can_be_repeated(runtim
     write_vllm(wheels, "0.2.0")
     install(newer)
     assert stamps(runtime.folder) == before
+
+
+@pytest.mark.parametrize("version", [VERSION, "9.9"], ids=["whole", "failed"])
+def test_removal_knows_every_file_that_an_install_leaves(runtime, version):
+    with contextlib.suppress(DeployError):
+        ask(replace(runtime, version=version))
+    ours = set(owned_files.shared(runtime.layout, ()))
+    files = [path for path in runtime.layout.root.rglob("*") if not path.is_dir()]
+    assert runtime.uv in files
+    assert [path for path in files if ours.isdisjoint([path, *path.parents])] == []
 
 
 def test_an_environment_in_use_is_not_rebuilt_even_without_its_receipt(runtime):
