@@ -113,7 +113,7 @@ def _check_on_host(
     runtime = Runtime.of(release.launch)
     torch_record = runtime.package_file(TORCH_RECORD) if runtime.is_present else None
     check_driver(torch_record, staged.vllm_version, found.gpus, runtime.env, findings)
-    rehearse(release.launch, instance.layout.memo(check_mode), findings)
+    rehearse(release, instance.layout.memo(check_mode), findings)
     if check_mode:
         findings.postponed.append("the drafter's values, and what the old server can do")
 

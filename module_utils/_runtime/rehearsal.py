@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import inspect
 import json
 import os
@@ -15,9 +14,10 @@ from .._core.files import Json
 from .._core.findings import Findings
 from .._core.memo import Memo, sha256_of
 from .._core.secrets import redact
+from .._engines import vllm
 from .._gpus.driver import NO_GPUS
 from .._host.commands import CommandError
-from .._records.release import Launch
+from .._records.release import Launch, Release
 from . import rehearsal_script
 from .runtime import Runtime
 
@@ -30,12 +30,14 @@ class _Inconclusive(Exception):
     """The rehearsal could not run to its end, which says nothing about the server."""
 
 
-def rehearse(launch: Launch, memo: Memo, findings: Findings) -> None:
-    runtime = Runtime.of(launch)
+def rehearse(release: Release, memo: Memo, findings: Findings) -> None:
+    launch, runtime = release.launch, Runtime.of(release.launch)
     if not runtime.is_present:
         findings.postponed.append("vLLM's own check of its arguments and both configs, once it is installed")
         return
-    configs = [Path(launch.cwd, folder, "config.json") for folder in _model_folders(launch.argv)]
+    # dflash_vllm_args may name another drafter than the one that was staged.
+    drafter = vllm.normalise(release.options).get("speculative-config", {}).get("model")
+    configs = [Path(launch.cwd, str(folder), "config.json") for folder in (release.target, drafter) if folder]
     # In check mode the drafter's config may not be written yet.
     load_configs = not memo.read_only or all(os.path.isfile(config) for config in configs)
     script = inspect.getsource(rehearsal_script)
@@ -53,13 +55,6 @@ def rehearse(launch: Launch, memo: Memo, findings: Findings) -> None:
     else:
         if not load_configs:
             findings.postponed.append("vLLM's own check of both configs, once they are on the host")
-
-
-def _model_folders(argv: list[str]) -> list[str]:
-    folders = argv[2:3]
-    with contextlib.suppress(ValueError, LookupError, TypeError):
-        folders.append(str(json.loads(argv[argv.index("--speculative-config") + 1])["model"]))
-    return folders
 
 
 def _perform(launch: Launch, script: str, load_configs: bool, read_only: bool) -> bool:

@@ -78,7 +78,7 @@ class Build:
         # Shared, because vLLM remembers there what it has learnt about each architecture.
         self.home = folder
 
-    def launch(self, folder, args=None, family=QWEN3, target=None, drafter=None):
+    def release(self, folder, args=None, family=QWEN3, target=None, drafter=None):
         """Plan a release as a deploy does, with a rebuilt config. The last two are then laid over the configs."""
         model = write_target(folder / "target", **family)
         (model / "tokenizer.json").write_text(json.dumps(TOKENIZER))
@@ -92,12 +92,12 @@ class Build:
         staged = Staged(str(model), "acme/model", str(folder / "drafter"), 15, command, self.runtime.version)
         settings = settings_from(vllm_args={**self.args, **(args or {})}, vllm_env=self.env, api_key="sesame-sesame")
         placement = Placement("systemd", Account.ours(), str(self.home))
-        return plan_release(Survey(None, []), staged, placement, *settings).release.launch
+        return plan_release(Survey(None, []), staged, placement, *settings).release
 
-    def rehearse(self, launch):
+    def rehearse(self, release):
         findings = Findings()
         with engines.private_network():
-            rehearse(launch, Memo(self.home / "memo"), findings)
+            rehearse(release, Memo(self.home / "memo"), findings)
         return findings
 
 
@@ -126,9 +126,11 @@ def build(request):
 
 
 def test_a_typical_launch_passes(build, tmp_path):
-    launch = build.launch(tmp_path)
-    assert {"--per-request-spec-decode-metrics", "--shutdown-timeout", "--speculative-config"} <= set(launch.argv)
-    assert build.rehearse(launch) == Findings()
+    release = build.release(tmp_path)
+    assert {"--per-request-spec-decode-metrics", "--shutdown-timeout", "--speculative-config"} <= set(
+        release.launch.argv
+    )
+    assert build.rehearse(release) == Findings()
 
 
 MISTAKES = {
@@ -150,7 +152,7 @@ MISTAKES = {
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_a_mistake_is_one_problem_in_vllms_words(build, tmp_path, mistake):
     change, words = MISTAKES[mistake]
-    findings = build.rehearse(build.launch(tmp_path, **change))
+    findings = build.rehearse(build.release(tmp_path, **change))
     assert (len(findings.problems), findings.warnings) == (1, [])
     assert words in findings.problems[0]
 
@@ -165,13 +167,15 @@ def test_a_hybrid_target_with_a_sliding_drafter_passes(gpu, tmp_path):
         "sliding_window": 2048,
         "use_sliding_window": True,
     }
-    assert gpu.rehearse(gpu.launch(tmp_path, family=target, drafter=drafter)) == Findings()
+    assert gpu.rehearse(gpu.release(tmp_path, family=target, drafter=drafter)) == Findings()
 
 
 @pytest.mark.gpu_wheel
 def test_every_name_that_sglangs_flags_become_is_one_of_vllms(gpu, tmp_path):
     with engines.private_network():
-        said = subprocess.check_output([gpu.runtime.python, "-c", VOCABULARY], env=gpu.launch(tmp_path).env, text=True)
+        said = subprocess.check_output(
+            [gpu.runtime.python, "-c", VOCABULARY], env=gpu.release(tmp_path).launch.env, text=True
+        )
     known = json.loads(said.splitlines()[-1])
     assert {*VLLM_NAMES.values(), *VLLM_VALUES} - set(known) == set()
     # An option with no list of choices takes any text.

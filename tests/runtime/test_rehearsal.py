@@ -8,8 +8,9 @@ import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.findings import Findings
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
-from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Launch
+from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Footprint, Launch, Profile, Release
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.rehearsal import rehearse
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.runtime import Runtime
 
@@ -76,7 +77,11 @@ class Stage:
     def rehearse(self, *words, check_mode=False):
         findings = Findings()
         launch = replace(self.launch, argv=[*self.launch.argv, *words])
-        rehearse(launch, Memo(self.folder / "memo", check_mode), findings)
+        release = Release(
+            "new", "vllm", "systemd", launch, Endpoint("127.0.0.1", 8000), Profile({}, {}, []), Footprint([])
+        )
+        release = release.as_deployed("target", {"speculative-config": {"model": "drafter"}})
+        rehearse(release, Memo(self.folder / "memo", check_mode), findings)
         return findings
 
     def imports(self):
