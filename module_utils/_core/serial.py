@@ -31,6 +31,7 @@ def to_json(value: Any) -> Any:
 def from_json(kind: type[T], values: Json) -> T:
     """A missing key takes its field's default, and an unknown one, such as Ansible's `invocation`, is left out."""
     assert is_dataclass(kind)
+    assert all(isinstance(field.type, str) for field in fields(kind)), "its file must import annotations"
     names = vars(sys.modules[kind.__module__])
     given = [field for field in fields(kind) if _key(field) in values]
     return kind(**{field.name: _convert(str(field.type), values[_key(field)], names) for field in given})

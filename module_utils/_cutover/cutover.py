@@ -119,7 +119,8 @@ class _Cutover:
     def _run(self, phases: list[str]) -> Outcome:
         """The last phase is the commit, which no signal cuts short."""
         *cancellable, last = phases
-        work = {name: getattr(self, f"_{name}") for name in PHASES}
+        methods = (self._prepare, self._stop, self._start, self._measure, self._judge, self._commit)
+        work = dict(zip(PHASES, methods))
         try:
             with interruptible():
                 for number, phase in enumerate(cancellable, 1):
