@@ -78,7 +78,7 @@ class Stage:
         findings = Findings()
         launch = replace(self.launch, argv=[*self.launch.argv, *words])
         release = Release(
-            "new", "vllm", "systemd", launch, Endpoint("127.0.0.1", 8000), Profile({}, {}, []), Footprint([])
+            "new", "vllm", "systemd", launch, Endpoint("127.0.0.1", 8000, "chat"), Profile({}, {}, []), Footprint([])
         )
         release = release.as_deployed("target", {"speculative-config": {"model": "drafter"}})
         rehearse(release, Memo(self.folder / "memo", check_mode), findings)
