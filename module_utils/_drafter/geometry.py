@@ -121,10 +121,7 @@ def _expected(size: dict[str, int], layers: int, shapes: Shapes) -> Shapes:
         expected["lm_head.weight"] = [size["drafted"], hidden]
     if "d2t" in shapes or "t2d" in shapes:
         expected["d2t"] = [size["drafted"]]
-    return {
-        **expected,
-        **{f"layers.{n}.{name}": shape for n in range(layers) for name, shape in layer.items()},
-    }
+    return expected | {f"layers.{n}.{name}": shape for n in range(layers) for name, shape in layer.items()}
 
 
 def _has(shapes: Shapes, part: str) -> bool:

@@ -49,10 +49,8 @@ class Match:
         return Evidence(source, canonical(self.entry["config"]), guess=not self.certain)
 
     def suits(self, target: TargetModel) -> bool:
-        return (self.entry["target"]["layers"], self.entry["target"]["vocabulary"]) == (
-            target.layers,
-            target.vocab_size,
-        )
+        made_for = self.entry["target"]
+        return (made_for["layers"], made_for["vocabulary"]) == (target.layers, target.vocab_size)
 
     def marks_fit(self, target: TargetModel) -> bool:
         return all(target.config.get(name) == value for name, value in self.entry["target"].get("marks", {}).items())

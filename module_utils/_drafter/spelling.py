@@ -7,6 +7,7 @@ import re
 from .._core.files import Json
 from .evidence import CAUSAL, LAYER_IDS, MASK_ID
 
+_ALSO_AT_TOP_LEVEL = ("conv_kernel_size", "conv_group_size", "selector_rank", "selector_top_k", "sample_from_anchor")
 _ALIASES = {
     "mask_token_id": MASK_ID,
     "target_layer_ids": LAYER_IDS,
@@ -14,16 +15,7 @@ _ALIASES = {
     "dflash_config.swa_window_size": "sliding_window",
     "torch_dtype": "dtype",
     "add_swa_attention_sink_bias": "dflash_config.attention_sink_bias",
-    **{
-        name: f"dflash_config.{name}"
-        for name in (
-            "conv_kernel_size",
-            "conv_group_size",
-            "selector_rank",
-            "selector_top_k",
-            "sample_from_anchor",
-        )
-    },
+    **{name: f"dflash_config.{name}" for name in _ALSO_AT_TOP_LEVEL},
 }
 _EXPONENT_FORM = re.compile(r"\d+(\.\d*)?[eE][-+]?\d+")
 # Marks a rebuilt config. Saved beside the weights, it would otherwise pass for the published one.

@@ -22,6 +22,7 @@ BITS = {
     **dict.fromkeys(("I32", "U32", "F32"), 32),
     **dict.fromkeys(("I64", "U64", "F64", "C64"), 64),
 }
+_RESUME = "Resume or repeat the download."
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def read_header(path: Path) -> Header:
         if start[8:].lstrip(b" \t\r\n")[:1] != b"{" or length > MOST_HEADER_BYTES:
             raise DeployError(f"{path} {_why_no_header(start, length)}")
         if 8 + length > size:
-            raise _truncated(path, size, 8 + length, exact=False)
+            raise DeployError(f"{path} is truncated: at least {8 + length - size:,} bytes are missing. {_RESUME}")
         file.seek(8)
         text = file.read(length)
     try:
@@ -56,7 +57,7 @@ def read_header(path: Path) -> Header:
         raise DeployError(f"{path} has a damaged header: {error}. Download it again.") from error
     expected = max((tensor.end for tensor in header.tensors.values()), default=8 + length)
     if size < expected:
-        raise _truncated(path, size, expected, exact=True)
+        raise DeployError(f"{path} is truncated: {expected - size:,} bytes are missing. {_RESUME}")
     if size > expected:
         raise DeployError(f"{path} has {size - expected:,} stray bytes after its last tensor. Download it again.")
     return header
@@ -66,11 +67,6 @@ def _why_no_header(start: bytes, length: int) -> str:
     if start[8:10] == b'{"':
         return f"declares a header of {length:,} bytes, above the limit of {MOST_HEADER_BYTES:,}. Download it again."
     return what_it_is(start) or f"is not a safetensors file: it begins with {start[:40]!r}. Download it again."
-
-
-def _truncated(path: Path, size: int, expected: int, exact: bool) -> DeployError:
-    missing = f"{'' if exact else 'at least '}{expected - size:,}"
-    return DeployError(f"{path} is truncated: {missing} bytes are missing. Resume or repeat the download.")
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> Json:

@@ -27,10 +27,13 @@ def snapshot_in(repo_folder: Path, revision: str = "main") -> Path | None:
     return snapshot if snapshot.is_dir() else None
 
 
-def cache_folder(env: Mapping[str, str], home: str) -> str:
+def hub_home(env: Mapping[str, str], home: str) -> str:
     cache_home = env.get("XDG_CACHE_HOME") or f"{home}/.cache"
-    cache = env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE")
-    return cache or f"{env.get('HF_HOME') or cache_home + '/huggingface'}/hub"
+    return env.get("HF_HOME") or f"{cache_home}/huggingface"
+
+
+def cache_folder(env: Mapping[str, str], home: str) -> str:
+    return env.get("HF_HUB_CACHE") or env.get("HUGGINGFACE_HUB_CACHE") or f"{hub_home(env, home)}/hub"
 
 
 def cached_snapshots(repo: str, env: Mapping[str, str], home: str, options: Mapping[str, object]) -> list[Path]:

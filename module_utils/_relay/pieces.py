@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 from dataclasses import dataclass
@@ -41,11 +42,9 @@ class GrowingFile:
         """Create the file, or cut what an earlier run left back to its last good piece."""
         self.path.touch()
         good = 0
-        try:
+        with contextlib.suppress(WrongPiece):
             while piece := self._piece_at(good, self.path):
                 good += len(piece)
-        except WrongPiece:
-            pass
         os.truncate(self.path, good)
 
     def extend_from(self, landing: Path) -> None:

@@ -18,6 +18,7 @@ _MOST_LANDED = 1 << 30
 _LOOK_EVERY = 0.03
 # Shorter rounds would spend the processor on starting programs.
 _SHORTEST_ROUND = 0.4
+_RSYNC = ("rsync", "--append", "--timeout=30")
 _SSH_OPTIONS = (
     *("BatchMode=yes", "IdentitiesOnly=yes", "IdentityAgent=none", f"Ciphers={CIPHER}"),
     *("StrictHostKeyChecking=yes", "GlobalKnownHostsFile=/dev/null", "CheckHostIP=no"),
@@ -70,14 +71,7 @@ class Peer:
         with landing.open("wb") as hole:
             hole.truncate(file.length)
         limit = file.length + _MOST_LANDED
-        command = [
-            "rsync",
-            "--append",
-            "--timeout=30",
-            f"--rsh={shlex.join(self._ssh)}",
-            f"peer::{source}",
-            str(landing),
-        ]
+        command = [*_RSYNC, f"--rsh={shlex.join(self._ssh)}", f"peer::{source}", str(landing)]
         while file.length < file.size:
             before, began = landing.stat().st_size, time.monotonic()
             with _start(command) as rsync:

@@ -27,6 +27,7 @@ from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.secrets import redact
 from .._host.accounts import Account
+from .._models.hub_cache import hub_home
 
 T = TypeVar("T")
 
@@ -186,6 +187,5 @@ def _token(env: Mapping[str, str], home: str, account: Account) -> str:
     """Look where huggingface_hub would, in files that the environment's owner may read."""
     if token := env.get("HF_TOKEN") or env.get("HUGGING_FACE_HUB_TOKEN"):
         return token.strip()
-    hub_home = env.get("HF_HOME") or f"{env.get('XDG_CACHE_HOME') or home + '/.cache'}/huggingface"
-    path = Path(env.get("HF_TOKEN_PATH") or f"{hub_home}/token")
+    path = Path(env.get("HF_TOKEN_PATH") or f"{hub_home(env, home)}/token")
     return path.read_text().strip() if account.may(os.R_OK, path) else ""

@@ -21,8 +21,9 @@ def download(kind: str, repo: str, cached_only: bool) -> Path | None:
     # Imported here: it takes a good part of a second, and most runs never need it.
     import huggingface_hub
     from huggingface_hub import errors
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
-    _hide_progress()
+    disable_progress_bars()
     try:
         folder = huggingface_hub.snapshot_download(
             repo,
@@ -49,10 +50,11 @@ def fetch_config(repo: str) -> Json:
     require("huggingface_hub", f"to ask for the config of {repo}")
     import huggingface_hub
     from huggingface_hub import errors
+    from huggingface_hub.utils.tqdm import disable_progress_bars
 
     # The library logs each retry, and its own timeouts neither cover name lookups nor add up to a limit.
     logging.getLogger("huggingface_hub").setLevel(logging.CRITICAL)
-    _hide_progress()
+    disable_progress_bars()
     outcome: list[str | Exception] = []
 
     def fetch() -> None:
@@ -72,9 +74,3 @@ def fetch_config(repo: str) -> Json:
     if isinstance(result, errors.RepositoryNotFoundError | errors.RemoteEntryNotFoundError | errors.HFValidationError):
         raise DeployError(f"The hub shows no config.json for {repo}.")
     raise DeployError(f"The hub could not be reached for {repo}, or refused to answer.")
-
-
-def _hide_progress() -> None:
-    from huggingface_hub.utils.tqdm import disable_progress_bars
-
-    disable_progress_bars()

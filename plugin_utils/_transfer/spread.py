@@ -6,7 +6,6 @@ One worker does this for the whole play, so the number of forks sets no limit.
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import queue
 import time
@@ -101,17 +100,16 @@ class Spread:
             request = self._requests[host]
             self._pushes[host] = checksum, Rsync({checksum: self._files[checksum]}, request.receipt.inbox, request.ssh)
         elif (promised := chains.length(source, checksum)) > chains.length(member, checksum):
-            self._idle.remove(host)
-            self._sources[host] = source.name
             folder = "blobs" if checksum in source.held else "inbox"
-            self._sessions[host].order(
-                {"checksum": checksum, "server": self._servers[source.name], "folder": folder, "promised": promised}
-            )
+            self._call_peer(host, source.name, checksum=checksum, folder=folder, promised=promised)
         elif self._sources.get(host) != source.name:
             # Connect before there is anything to copy, so that hosts behind one firewall all find out together.
-            self._idle.remove(host)
-            self._sources[host] = source.name
-            self._sessions[host].order({"server": self._servers[source.name]})
+            self._call_peer(host, source.name)
+
+    def _call_peer(self, host: str, peer: str, **file: object) -> None:
+        self._idle.remove(host)
+        self._sources[host] = peer
+        self._sessions[host].order({"server": self._servers[peer], **file})
 
     def _reap_pushes(self) -> None:
         for host, (checksum, push) in list(self._pushes.items()):
@@ -166,5 +164,5 @@ class Spread:
 
 def _describe(path: Path) -> Json:
     question = ["pieces", str(path.resolve()), stamp(path)]
-    checksums = paths.memo().recall(question, functools.partial(piece_checksums, path))
+    checksums = paths.memo().recall(question, lambda: piece_checksums(path))
     return {"size": path.stat().st_size, "checksums": checksums}

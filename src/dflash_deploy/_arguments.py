@@ -114,14 +114,7 @@ def _add_host_options(command: argparse.ArgumentParser, name: str) -> None:
     add = command.add_argument
     add("hosts", nargs="+" if name == "init" else "*", metavar="HOST", help="[USER@]NAME[:PORT], as ssh knows it")
     if name == "init":
-        add(
-            "-o",
-            "--output",
-            type=_path,
-            default=DEFAULT_INVENTORY,
-            metavar="FILE",
-            help=f"in place of {DEFAULT_INVENTORY}",
-        )
+        add("-o", "--output", type=_path, default=DEFAULT_INVENTORY, metavar="FILE", help="in place of %(default)s")
     else:
         add("-i", "--inventory", action="append", metavar="PATH", help=f"by default {DEFAULT_INVENTORY}, if it is here")
     # An option whose name in the namespace begins with dflash_ is that setting.
@@ -131,14 +124,8 @@ def _add_host_options(command: argparse.ArgumentParser, name: str) -> None:
     if name in ("plan", "deploy"):
         add("--calibrate", dest="dflash_calibrate", action="store_const", const=True, help="measure the guesses")
     if name == "deploy":
-        add(
-            "-t",
-            "--tags",
-            action=_PassOn,
-            choices=["weights", "stage"],
-            metavar="STEP",
-            help="stop after weights or stage",
-        )
+        steps = ["weights", "stage"]
+        add("-t", "--tags", action=_PassOn, choices=steps, metavar="STEP", help="stop after weights or stage")
     if name == "rollback":
         add("--to", dest="dflash_rollback_to", metavar="ID", help="an earlier release than the previous one")
     if name == "logs":

@@ -85,11 +85,8 @@ class Playbook:
         return int(runner.rc)
 
     def _environment(self) -> dict[str, str]:
-        tuning = (
-            {}
-            if ansible_internals.has_config_file()
-            else {name: os.environ.get(name, each) for name, each in TUNING.items()}
-        )
+        defaults = {} if ansible_internals.has_config_file() else TUNING
+        tuning = {name: os.environ.get(name, each) for name, each in defaults.items()}
         # Our own environment need not be active, and its ansible-playbook is the one that finds the collection.
         path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ.get("PATH", os.defpath)])
         return {**tuning, **_ALWAYS, "PATH": path, **self.env}

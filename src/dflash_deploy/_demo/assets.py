@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
@@ -101,19 +100,11 @@ def drafter_config(target_folder: Path) -> Json:
     }
 
 
-@contextlib.contextmanager
-def _collection_alone() -> Iterator[str]:
-    """Yield a folder to import it from. Its own may hold other packages, which would hide those of vLLM."""
-    with tempfile.TemporaryDirectory() as library:
-        Path(library, "ansible_collections").symlink_to(ROLES.parents[2])
-        yield library
-
-
 def _train(python: Path, arguments: list[str], report: Callable[[str], None]) -> None:
-    with (
-        tempfile.TemporaryFile("w+", errors="replace") as errors,
-        _collection_alone() as library,
-        subprocess.Popen(
+    with tempfile.TemporaryFile("w+", errors="replace") as errors, tempfile.TemporaryDirectory() as library:
+        # The collection's own folder may hold other packages, which would hide those of vLLM.
+        Path(library, "ansible_collections").symlink_to(ROLES.parents[2])
+        with subprocess.Popen(
             [python, "-m", _TRAINER.name, *arguments],
             cwd=_TRAINER.parent,
             # Threads that spin while they wait make training many times slower on a busy machine.
@@ -122,14 +113,13 @@ def _train(python: Path, arguments: list[str], report: Callable[[str], None]) ->
             stdout=subprocess.PIPE,
             stderr=errors,
             text=True,
-        ) as trainer,
-    ):
-        try:
-            for line in trainer.stdout or ():
-                report(line.strip())
-            status = trainer.wait()
-        finally:
-            trainer.kill()
+        ) as trainer:
+            try:
+                for line in trainer.stdout or ():
+                    report(line.strip())
+                status = trainer.wait()
+            finally:
+                trainer.kill()
         if status != 0:
             errors.seek(0)
             said = "\n".join(relevant_lines(errors.read()))

@@ -42,7 +42,9 @@ _ENVIRONMENT = {
 
 def start_plain_server(vllm: Path, target: Path, log: Path) -> Endpoint:
     """Return the server's address once it is healthy."""
-    endpoint = Endpoint(_LOOPBACK, _free_port(), _SERVED_NAME)
+    with socket.socket() as free:
+        free.bind((_LOOPBACK, 0))
+        endpoint = Endpoint(_LOOPBACK, free.getsockname()[1], _SERVED_NAME)
     address = (f"--host={endpoint.listen}", f"--port={endpoint.port}", f"--served-model-name={endpoint.model}")
     inherited = {name: os.environ[name] for name in _INHERITED if name in os.environ}
     with log.open("ab") as output:
@@ -61,9 +63,3 @@ def start_plain_server(vllm: Path, target: Path, log: Path) -> Endpoint:
     fate = f"exited with status {server.returncode}" if in_time else f"was not healthy after {_START_TIMEOUT} s"
     lines = "".join(f"\n  {line}" for line in relevant_lines(log.read_text(errors="replace")))
     raise DeployError(f"The plain vLLM {fate}. From {log}:{lines}")
-
-
-def _free_port() -> int:
-    with socket.socket() as trial:
-        trial.bind((_LOOPBACK, 0))
-        return int(trial.getsockname()[1])

@@ -45,11 +45,10 @@ def run(arguments: argparse.Namespace) -> None:
     found = outcome.surveys
     with arguments.output.open("x") as file:
         file.write(inventory_text(hosts_named(arguments.hosts), found, shared))
-    print(
-        json.dumps({"inventory": str(arguments.output), "hosts": found}, indent=2)
-        if arguments.json
-        else arguments.output.read_text()
-    )
+    if arguments.json:
+        print(json.dumps({"inventory": str(arguments.output), "hosts": found}, indent=2))
+    else:
+        print(arguments.output.read_text())
     is_default = arguments.output == arguments.output.cwd() / DEFAULT_INVENTORY
     plan = "dflash-deploy plan" + ("" if is_default else f" -i {shlex.quote(str(arguments.output))}")
     print(f"Wrote {arguments.output}. Next: {plan}", file=sys.stderr)
