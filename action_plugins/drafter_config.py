@@ -7,7 +7,7 @@ from dataclasses import asdict
 from ..module_utils._core.errors import DeployError
 from ..module_utils._core.files import Json, short_digest
 from ..module_utils._core.memo import Memo
-from ..module_utils._drafter.known import Clues
+from ..module_utils._drafter.known import Identity
 from ..module_utils._drafter.measured import in_words
 from ..module_utils._drafter.rebuild import Rebuilt
 from ..module_utils._runtime.calibration import Question
@@ -28,7 +28,7 @@ class ActionModule(Action):
         # Ansible's own subclasses of int and list would fail the exact type checks.
         given = json.loads(json.dumps(arguments))
         drafter, settings = given["drafter"], given["settings"]
-        clues = Clues(
+        identity = Identity(
             drafter["origin"],
             settings["drafter_repo"],
             drafter["size"],
@@ -36,7 +36,7 @@ class ActionModule(Action):
         )
         hints = Hints(settings["drafter_config"], settings["drafter_sibling"])
         measure = functools.partial(self._measure, given) if settings["calibrate"] else None
-        rebuilt = rebuild_config(given["tensors"], drafter, given["target"], clues, hints, measure)
+        rebuilt = rebuild_config(given["tensors"], drafter, given["target"], identity, hints, measure)
         self._show(rebuilt, is_awaiting=bool(measure and rebuilt.uncertain and not rebuilt.calibration))
         return {
             "id": short_digest([drafter["checksums"], drafter["files"], rebuilt.config]),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
-from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Clues
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Identity
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
 from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Target
 from ansible_collections.dflash.deploy.plugins.plugin_utils._actions.drafter_config import known_drafters
@@ -72,7 +72,7 @@ def score(folder, mode, scratch):
     truth = as_vllm_reads(read(folder, "draft_config"))
     target = Target(lay_out_target(folder, scratch / "target")).facts()
     repo = read(folder, "about")["drafter"] if mode == "table and repo id" else None
-    known = {"table": known_drafters(), "clues": Clues("/weights/drafter.safetensors", repo, None, str)}
+    known = {"table": known_drafters(), "identity": Identity("/weights/drafter.safetensors", repo, None, str)}
 
     def attempt(**overrides):
         return rebuild(read(folder, "tensors"), target, Sources(overrides, **({} if mode == "rules alone" else known)))

@@ -9,7 +9,7 @@ from .evidence import CAUSAL, Evidence
 _SPELLINGS = ("is_causal", CAUSAL)
 
 
-def one_voice_on_causality(strongest_first: list[Evidence]) -> list[Evidence]:
+def settle_causality(strongest_first: list[Evidence]) -> list[Evidence]:
     """Leave both fields to the strongest evidence that has either, so that a guess in one cannot mask the other."""
     decider = next((each for each in strongest_first if any(name in each.values for name in _SPELLINGS)), None)
 

@@ -18,7 +18,7 @@ _GENERIC_FILE = re.compile(r"model(-\d+-of-\d+)?\.safetensors|[0-9a-f]{40,64}", 
 
 
 @dataclass(frozen=True)
-class Clues:
+class Identity:
     """What identifies the weights, besides their shapes."""
 
     path: str
@@ -73,7 +73,7 @@ def _shapes(drafter: Geometry) -> Json:
     }
 
 
-def recognise(table: Sequence[Json], drafter: Geometry, target: TargetModel, clues: Clues) -> Match | None:
+def recognise(table: Sequence[Json], drafter: Geometry, target: TargetModel, identity: Identity) -> Match | None:
     """Return the best match among the checkpoints of these shapes. Repositories change, so a name never suffices.
 
     A match that does not suit the target shows that the drafter was made for another.
@@ -82,13 +82,13 @@ def recognise(table: Sequence[Json], drafter: Geometry, target: TargetModel, clu
     target_names = f"{target.name} {target.config.get('_name_or_path', '')}"
 
     def same_size(match: Match) -> bool:
-        return clues.size is not None and match.entry.get("size") == clues.size
+        return identity.size is not None and match.entry.get("size") == identity.size
 
     pointers: dict[str, Callable[[Match], bool]] = {
-        "checksum": lambda match: same_size(match) and match.entry["sha256"] == clues.checksum(),
-        "repo id": lambda match: match.entry["repo"].lower() == clues.named_repo().lower(),
-        "name": lambda match: match.is_named_in(f"{clues.own_name()} {clues.named_repo()}"),
-        "folder": lambda match: match.suits(target) and match.is_named_in(PurePath(clues.path).parent.name),
+        "checksum": lambda match: same_size(match) and match.entry["sha256"] == identity.checksum(),
+        "repo id": lambda match: match.entry["repo"].lower() == identity.named_repo().lower(),
+        "name": lambda match: match.is_named_in(f"{identity.own_name()} {identity.named_repo()}"),
+        "folder": lambda match: match.suits(target) and match.is_named_in(PurePath(identity.path).parent.name),
         "target's name": lambda match: match.suits(target) and match.is_named_in(target_names),
         "target's config": lambda match: match.suits(target) and match.marks_fit(target),
     }

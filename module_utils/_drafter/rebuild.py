@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from .._core.files import Json
-from .case import Case
-from .causality import one_voice_on_causality
+from .causality import settle_causality
 from .checks import check_fields
 from .conventions import conventions
 from .evidence import SLIDING, Evidence, Field, weigh
 from .geometry import Geometry, measure
-from .known import Clues, recognise
+from .known import Identity, recognise
 from .layouts import plain_tensors
 from .measured import STARTING_POINT, uncertain
 from .overrides import overridden, stray_overrides
 from .published import UNSET_UNLESS_GIVEN
 from .spelling import HOLDS_GUESSES, canonical, is_drafter_config, merged, nested, other_spellings
 from .target import TargetModel
+from .validation import Validator
 from .window import settle_window
 
 
@@ -31,7 +31,7 @@ class Sources:
     hub: Json | None = None
     sibling: Json | None = None
     table: Sequence[Json] = ()
-    clues: Clues | None = None
+    identity: Identity | None = None
     # Set for a drafter that is calibrated: to what was measured, or before that to nothing.
     measured: Sequence[Evidence] | None = None
 
@@ -67,26 +67,26 @@ class Rebuilt:
 def rebuild(tensors: Json, target_facts: Json, sources: Sources) -> Rebuilt:
     description = _description(sources)
     drafter, target = measure(plain_tensors(tensors), description), TargetModel.from_facts(target_facts)
-    case = Case(drafter, target, target.layers_read_by(drafter, description.get("target_hidden_size")))
-    override = case.override(sources.overrides)
-    published = [*case.shipped(sources.shipped), *case.hub(sources.hub)]
-    match = recognise(sources.table, drafter, target, sources.clues) if sources.clues else None
+    validator = Validator(drafter, target, target.layers_read_by(drafter, description.get("target_hidden_size")))
+    override = validator.override(sources.overrides)
+    published = [*validator.shipped(sources.shipped), *validator.hub(sources.hub)]
+    match = recognise(sources.table, drafter, target, sources.identity) if sources.identity else None
     others = [
         *(sources.measured or ()),
         *published,
-        *case.proven(),
-        *case.known(match, override, published),
-        *case.sibling(sources.sibling),
-        *conventions(drafter, target, case.ids),
+        *validator.proven(),
+        *validator.known(match, override, published),
+        *validator.sibling(sources.sibling),
+        *conventions(drafter, target, validator.ids),
         *([] if sources.measured is None else [STARTING_POINT]),
     ]
     # Whatever is certain outranks every guess, even one that was saved beside the weights.
-    strongest_first = one_voice_on_causality([override, *sorted(others, key=lambda evidence: evidence.guess)])
+    strongest_first = settle_causality([override, *sorted(others, key=lambda evidence: evidence.guess)])
     without_override = weigh(strongest_first[1:])
     fields = overridden(without_override, override)
     check_fields(fields, target)
     fields.update(settle_window(fields, strongest_first, drafter.layers))
-    notes = [*case.notes, *stray_overrides(override, without_override), *_warnings(fields, drafter)]
+    notes = [*validator.notes, *stray_overrides(override, without_override), *_warnings(fields, drafter)]
     return Rebuilt(_tidied(fields, drafter), notes, other_spellings(sources.overrides), uncertain(fields))
 
 

@@ -19,7 +19,7 @@ def spell_out_use_swa(values: Json, layers: int) -> Json:
     return {**values, **causal, "layer_types": [SLIDING] * layers, "use_sliding_window": True}
 
 
-def _wish(evidence: Evidence) -> bool | None:
+def _wants_sliding(evidence: Evidence) -> bool | None:
     """Say whether this evidence wants any sliding layer, or None where it is silent."""
     values = evidence.values
     if isinstance(values.get("layer_types"), list):
@@ -31,8 +31,8 @@ def _wish(evidence: Evidence) -> bool | None:
 
 def settle_window(fields: dict[str, Field], strongest_first: list[Evidence], layers: int) -> dict[str, Field]:
     """Return the three fields as the strongest evidence that speaks of any of them would have them."""
-    decider = next(evidence for evidence in strongest_first if _wish(evidence) is not None)
-    slides = bool(_wish(decider))
+    decider = next(evidence for evidence in strongest_first if _wants_sliding(evidence) is not None)
+    slides = bool(_wants_sliding(decider))
     said = Field(slides, decider.source, decider.guess)
     types, window = fields["layer_types"], fields["sliding_window"]
     if not slides:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .._core.errors import DeployError
 from .._core.files import Json
-from .impostors import what_it_is
+from .signatures import diagnose
 
 MOST_BYTES = 100_000_000
 
@@ -27,8 +27,8 @@ def read_document(path: Path) -> Json:
     try:
         document = json.loads(content)
     except (ValueError, RecursionError) as error:
-        if impostor := what_it_is(content[:4096]):
-            raise FailedDownload(f"{path} {impostor}") from error
+        if diagnosis := diagnose(content[:4096]):
+            raise FailedDownload(f"{path} {diagnosis}") from error
         raise DeployError(f"{path} is not valid JSON ({error}). Mend it, or fetch it again.") from error
     if not isinstance(document, dict):
         raise DeployError(f"{path} holds no JSON object. Fetch it again.")

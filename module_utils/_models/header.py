@@ -9,7 +9,7 @@ from pathlib import Path
 
 from .._core.errors import DeployError
 from .._core.files import Json
-from .impostors import what_it_is
+from .signatures import diagnose
 
 # The library's own limit.
 MOST_HEADER_BYTES = 100_000_000
@@ -66,7 +66,7 @@ def read_header(path: Path) -> Header:
 def _why_no_header(start: bytes, length: int) -> str:
     if start[8:10] == b'{"':
         return f"declares a header of {length:,} bytes, above the limit of {MOST_HEADER_BYTES:,}. Download it again."
-    return what_it_is(start) or f"is not a safetensors file: it begins with {start[:40]!r}. Download it again."
+    return diagnose(start) or f"is not a safetensors file: it begins with {start[:40]!r}. Download it again."
 
 
 def _without_repeats(pairs: list[tuple[str, object]]) -> Json:

@@ -25,16 +25,16 @@ from .pulling import Peer, PeerFailed
 # Either end speaks this often, and takes the other for dead after this much silence.
 HEARTBEAT = 2
 SILENCE_TIMEOUT = 20
-_LOOK_EVERY = 0.1
+_POLL_INTERVAL = 0.1
 # Its input closes when this process dies, even of SIGKILL.
-_UNDERTAKER = 'trap "" HUP TERM; read -r _; rm -rf -- "$@"; kill -s KILL 0'
+_CLEANUP_SCRIPT = 'trap "" HUP TERM; read -r _; rm -rf -- "$@"; kill -s KILL 0'
 
 
 class Relay:
     def __init__(self) -> None:
         self._orders: queue.Queue[dict[str, Any]] = queue.Queue()
         self._heard_at = time.monotonic()
-        self._speaking = threading.Lock()
+        self._output_lock = threading.Lock()
         self._files: dict[str, GrowingFile] = {}
 
     def run(self) -> None:
@@ -43,7 +43,7 @@ class Relay:
         for thread in threads:
             thread.start()
         while all(thread.is_alive() for thread in threads) and time.monotonic() - self._heard_at < SILENCE_TIMEOUT:
-            time.sleep(_LOOK_EVERY)
+            time.sleep(_POLL_INTERVAL)
 
     def _listen(self) -> None:
         for line in sys.stdin:
@@ -55,7 +55,7 @@ class Relay:
         return {checksum: file.length for checksum, file in self._files.items()}
 
     def _say(self, **event: object) -> None:
-        with self._speaking:
+        with self._output_lock:
             print(json.dumps({"has": self._lengths(), **event}), flush=True)
 
     def _report(self) -> None:
@@ -64,7 +64,7 @@ class Relay:
             if self._lengths() != told or time.monotonic() - told_at > HEARTBEAT:
                 told, told_at = self._lengths(), time.monotonic()
                 self._say()
-            time.sleep(_LOOK_EVERY)
+            time.sleep(_POLL_INTERVAL)
 
     def _work(self) -> None:
         job = self._orders.get()
@@ -74,12 +74,12 @@ class Relay:
             _reserve(inbox)
         # In memory where possible, so that not even a power cut leaves the key behind.
         scratch = Path(tempfile.mkdtemp(prefix="dflash-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp"))
-        litter = [scratch, landing] if files else [scratch]
-        self._undertaker = subprocess.Popen(["sh", "-c", _UNDERTAKER, "sh", *litter], stdin=subprocess.PIPE)
+        temporary = [scratch, landing] if files else [scratch]
+        self._cleanup = subprocess.Popen(["sh", "-c", _CLEANUP_SCRIPT, "sh", *temporary], stdin=subprocess.PIPE)
         server = PeerServer(scratch, {"inbox": inbox, "blobs": Path(job["blobs"])}, [*files, *job["held"]])
-        self._say(server=server.whereabouts())
+        self._say(server=server.contact_details())
         for file in files.values():
-            file.keep_what_is_right()
+            file.truncate_to_verified()
         server.open_to(self._orders.get()["admit"])
         self._files = files
         self._say(idle=True)
@@ -105,7 +105,7 @@ def _reserve(inbox: Path) -> None:
 
 
 def main() -> None:
-    # The undertaker ends this group. Under sshd we usually lead one already.
+    # The cleanup script ends this group. Under sshd we usually lead one already.
     with contextlib.suppress(PermissionError):
         os.setpgid(0, 0)
     Relay().run()

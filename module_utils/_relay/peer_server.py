@@ -72,7 +72,7 @@ class PeerServer:
             (address, 0), family=socket.AF_INET6 if ":" in address else socket.AF_INET
         )
 
-    def whereabouts(self) -> dict[str, Any]:
+    def contact_details(self) -> dict[str, Any]:
         """The one key proves this host to those that call it, and to those that it calls."""
         address, port = self._listener.getsockname()[:2]
         key = " ".join((self._scratch / "key.pub").read_text().split()[:2])

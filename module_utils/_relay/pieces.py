@@ -38,7 +38,7 @@ class GrowingFile:
     def length(self) -> int:
         return self.path.stat().st_size
 
-    def keep_what_is_right(self) -> None:
+    def truncate_to_verified(self) -> None:
         """Create the file, or cut what an earlier run left back to its last good piece."""
         self.path.touch()
         good = 0

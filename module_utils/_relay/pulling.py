@@ -15,7 +15,7 @@ from .pieces import GrowingFile, WrongPiece
 
 # Unchecked bytes take room twice over, so the landing file is begun afresh at this size.
 _MOST_LANDED = 1 << 30
-_LOOK_EVERY = 0.03
+_POLL_INTERVAL = 0.03
 # Shorter rounds would spend the processor on starting programs.
 _SHORTEST_ROUND = 0.4
 _RSYNC = ("rsync", "--append", "--timeout=30")
@@ -33,13 +33,13 @@ class PeerFailed(Exception):
 class Peer:
     """One connection serves every round."""
 
-    def __init__(self, scratch: Path, whereabouts: Mapping[str, Any]) -> None:
+    def __init__(self, scratch: Path, server: Mapping[str, Any]) -> None:
         alias = f"peer-{len(list(scratch.glob('peer-*.key')))}"
         self._socket, known_hosts = scratch / f"{alias}.socket", scratch / f"{alias}.key"
-        known_hosts.write_text(f"{alias} {whereabouts['key']}\n")
+        known_hosts.write_text(f"{alias} {server['key']}\n")
         options = (
             *_SSH_OPTIONS,
-            *(f"HostName={whereabouts['address']}", f"Port={whereabouts['port']}", f"User={whereabouts['user']}"),
+            *(f"HostName={server['address']}", f"Port={server['port']}", f"User={server['user']}"),
             *(f"HostKeyAlias={alias}", f"UserKnownHostsFile={known_hosts}", f"IdentityFile={scratch}/key"),
             f"ControlPath={self._socket}",
         )
@@ -49,8 +49,8 @@ class Peer:
     def await_connection(self) -> None:
         while not self._socket.exists():
             if self._master.poll() is not None:
-                raise PeerFailed(_complaint(self._master))
-            time.sleep(_LOOK_EVERY)
+                raise PeerFailed(_first_error(self._master))
+            time.sleep(_POLL_INTERVAL)
 
     def follow(self, source: str, file: GrowingFile, landing: Path, promised: int) -> None:
         """Copy until the file is whole or the peer has no more, which must be at least what was promised."""
@@ -82,7 +82,7 @@ class Peer:
                             return True
                     file.extend_from(landing)
                     if rsync.returncode != 0:
-                        raise PeerFailed(_complaint(rsync))
+                        raise PeerFailed(_first_error(rsync))
                 finally:
                     rsync.terminate()
             if file.length == file.size or landing.stat().st_size == before:
@@ -97,10 +97,10 @@ def _start(command: list[str]) -> subprocess.Popen[bytes]:
 
 def _has_ended(process: subprocess.Popen[bytes]) -> bool:
     with contextlib.suppress(subprocess.TimeoutExpired):
-        process.wait(_LOOK_EVERY)
+        process.wait(_POLL_INTERVAL)
     return process.returncode is not None
 
 
-def _complaint(process: subprocess.Popen[bytes]) -> str:
+def _first_error(process: subprocess.Popen[bytes]) -> str:
     said = process.stderr.readline().decode(errors="replace") if process.stderr else ""
     return said.strip().removesuffix(".") or "the connection was lost"

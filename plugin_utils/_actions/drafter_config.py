@@ -11,7 +11,7 @@ import yaml
 
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json
-from ...module_utils._drafter.known import Clues
+from ...module_utils._drafter.known import Identity
 from ...module_utils._drafter.measured import as_evidence, check_fit
 from ...module_utils._drafter.published import is_whole
 from ...module_utils._drafter.rebuild import Rebuilt, Sources, rebuild
@@ -42,14 +42,14 @@ def known_drafters() -> list[Json]:
 
 
 def rebuild_config(
-    tensors: Json, drafter_facts: Json, target_facts: Json, clues: Clues, hints: Hints, measure: Measure | None = None
+    tensors: Json, drafter_facts: Json, target_facts: Json, identity: Identity, hints: Hints, measure: Measure | None
 ) -> Rebuilt:
     notes = list(drafter_facts["notes"])
     shipped, from_hub = drafter_facts["config"], None
     is_settled = shipped and is_whole(shipped) and not shipped.get(HOLDS_GUESSES)
-    if clues.repo and not is_settled:
+    if identity.repo and not is_settled:
         try:
-            from_hub = hub.fetch_config(clues.repo)
+            from_hub = hub.fetch_config(identity.repo)
         except DeployError as error:
             notes.append(f"{error} Its config is rebuilt without it.")
     sources = Sources(
@@ -58,7 +58,7 @@ def rebuild_config(
         hub=from_hub,
         sibling=_sibling_config(hints.sibling) if hints.sibling else None,
         table=known_drafters() if hints.use_table else (),
-        clues=clues,
+        identity=identity,
         measured=() if measure else None,
     )
     rebuilt = rebuild(tensors, target_facts, sources)

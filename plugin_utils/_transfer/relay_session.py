@@ -55,7 +55,7 @@ class RelaySession:
     def is_silent(self) -> bool:
         return time.monotonic() - self._heard_at > main.SILENCE_TIMEOUT
 
-    def last_words(self) -> str:
+    def last_error(self) -> str:
         self._errors.seek(0)
         lines = self._errors.read().decode(errors="replace").strip().splitlines()
         return lines[-1].removesuffix(".") if lines else "it stopped answering"

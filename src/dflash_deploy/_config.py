@@ -12,7 +12,7 @@ import jinja2
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.checks import how_to_set
-from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Clues
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Identity
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Rebuilt
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.spelling import merged
 from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Drafter, Target
@@ -34,8 +34,10 @@ def rebuilt_from(arguments: argparse.Namespace, measure: Measure | None = None) 
     hints = Hints(_overrides(arguments.set), arguments.sibling, use_table=not arguments.no_known)
     drafter, target = Drafter.at(arguments.drafter), Target.at(arguments.target)
     tensors = read_tensors(drafter.path)["tensors"]
-    clues = Clues(str(drafter.path), arguments.repo, drafter.size, lambda: paths.memo().sha256(drafter.weights[0]))
-    return rebuild_config(tensors, drafter.facts(), target.facts(), clues, hints, measure)
+    identity = Identity(
+        str(drafter.path), arguments.repo, drafter.size, lambda: paths.memo().sha256(drafter.weights[0])
+    )
+    return rebuild_config(tensors, drafter.facts(), target.facts(), identity, hints, measure)
 
 
 def render(config: Json) -> str:

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
-from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Clues
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Identity
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
 from ansible_collections.dflash.deploy.plugins.plugin_utils._actions.drafter_config import known_drafters
 from benchmarks import corpus
@@ -77,13 +77,13 @@ def test_the_two_27b_drafters_are_told_apart_as_a_guess(config, tmp_path, file, 
 def test_the_first_35b_drafters_are_told_apart_by_name(name, rope_type):
     shapes = drafter_shapes(hidden=2048, mlp=6144, layers=8, heads=32, kv_heads=4, head=128, taps=5)
     target = facts({**QWEN_27B["text_config"], "hidden_size": 2048, "num_hidden_layers": 40})
-    sources = Sources(table=known_drafters(), clues=Clues(f"/{name}/model.safetensors", None, 1, str))
+    sources = Sources(table=known_drafters(), identity=Identity(f"/{name}/model.safetensors", None, 1, str))
     assert (rebuild(listing(shapes), target, sources).config["rope_scaling"] or {}).get("rope_type") == rope_type
 
 
 def test_only_a_checksum_makes_the_table_certain():
     def guessed(size, checksum):
-        sources = Sources(table=known_drafters(), clues=Clues("/x.safetensors", None, size, checksum))
+        sources = Sources(table=known_drafters(), identity=Identity("/x.safetensors", None, size, checksum))
         return rebuild(listing(SHAPES_27B), facts(QWEN_27B), sources).guessed
 
     assert guessed(3460432504, lambda: HEADLINE_SHA256) == []
@@ -100,7 +100,7 @@ def test_a_name_never_outranks_the_shapes(config, drafter):
 
 def test_a_known_drafter_is_refused_for_a_target_of_another_depth():
     deeper = facts({**QWEN_27B["text_config"], "num_hidden_layers": 80})
-    sources = Sources(table=known_drafters(), clues=Clues("/dflash-q36-27b.safetensors", None, 1, str))
+    sources = Sources(table=known_drafters(), identity=Identity("/dflash-q36-27b.safetensors", None, 1, str))
     with pytest.raises(DeployError, match=r"another target .* with 64 layers"):
         rebuild(listing(SHAPES_27B), deeper, sources)
 

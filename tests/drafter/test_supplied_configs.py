@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.checks import CHECKED_FIELDS
-from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Clues
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Identity
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.spelling import merged, nested
 from ansible_collections.dflash.deploy.plugins.plugin_utils._actions.drafter_config import known_drafters
@@ -63,9 +63,9 @@ def test_the_hub_outranks_saved_guesses():
 
 def test_the_checksum_shows_up_a_siblings_config_beside_the_weights():
     def notes(shipped):
-        clues = Clues("/x.safetensors", None, 3460432504, lambda: HEADLINE_SHA256)
+        identity = Identity("/x.safetensors", None, 3460432504, lambda: HEADLINE_SHA256)
         target = {**QWEN_27B, "output_gate_type": "swish"}
-        return rebuilt(SHAPES_27B, target, shipped=shipped, table=known_drafters(), clues=clues)
+        return rebuilt(SHAPES_27B, target, shipped=shipped, table=known_drafters(), identity=identity)
 
     own = notes(None).config
     assert notes(own).notes == []

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
-from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Clues
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Identity
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.spelling import merged, nested
 from ansible_collections.dflash.deploy.plugins.plugin_utils._actions.drafter_config import TEMPLATE, known_drafters
@@ -64,9 +64,12 @@ def test_each_known_drafters_fields(entry):
 
 @pytest.mark.parametrize("folder", cases("drafters/*/"))
 def test_published_drafters_with_and_without_their_config(folder):
-    clues = Clues("/drafter.safetensors", corpus.read(folder, "about")["drafter"], None, str)
+    identity = Identity("/drafter.safetensors", corpus.read(folder, "about")["drafter"], None, str)
     tensors, target = corpus.read(folder, "tensors"), facts(corpus.read(folder, "target_config"))
-    for sources in (Sources(shipped=corpus.read(folder, "draft_config")), Sources(table=known_drafters(), clues=clues)):
+    for sources in (
+        Sources(shipped=corpus.read(folder, "draft_config")),
+        Sources(table=known_drafters(), identity=identity),
+    ):
         assert_as_released(rebuild(tensors, target, sources).config)
 
 

@@ -12,7 +12,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._relay.pieces import
     piece_checksums,
 )
 from ansible_collections.dflash.deploy.plugins.plugin_utils._transfer.chains import Chains, Member, taking_part
-from ansible_collections.dflash.deploy.plugins.plugin_utils._transfer.spread import Spread
+from ansible_collections.dflash.deploy.plugins.plugin_utils._transfer.peer_transfer import PeerTransfer
 
 PIECE = 256 << 10
 
@@ -42,17 +42,17 @@ def test_the_chain_closes_over_a_host_that_is_gone_or_has_failed():
 
 def test_a_host_calls_each_peer_once_without_waiting_for_it_to_have_anything():
     hosts = ["h1", "h2", "h3"]
-    spread = Spread(
+    transfer = PeerTransfer(
         [SimpleNamespace(host=host, files={"a": "a"}, receipt=SimpleNamespace(missing=["a"])) for host in hosts],
         warn=Mock(),
     )
-    last, session = spread._living()[-1], Mock()
-    spread._sessions, spread._servers = {"h3": session}, {host: {"key": host} for host in hosts}
-    chains = Chains(spread._living(), {"a": 100})
+    last, session = transfer._living()[-1], Mock()
+    transfer._sessions, transfer._servers = {"h3": session}, {host: {"key": host} for host in hosts}
+    chains = Chains(transfer._living(), {"a": 100})
 
     for event in ({}, {}, {"failure": "timed out"}, {}):
-        spread._note("h3", {"has": {}, "idle": True, **event})
-        spread._direct(last, chains)
+        transfer._note("h3", {"has": {}, "idle": True, **event})
+        transfer._direct(last, chains)
 
     assert [call.args[0] for call in session.order.call_args_list] == [{"server": {"key": key}} for key in ("h2", "h1")]
 
@@ -68,7 +68,7 @@ def test_a_file_grows_only_by_pieces_that_are_right(tmp_path):
     file = GrowingFile(tmp_path / "partial", len(content), piece_checksums(landing))
 
     file.path.write_bytes(content[:PIECE] + bytes(2 * PIECE))
-    file.keep_what_is_right()
+    file.truncate_to_verified()
     assert file.length == PIECE
 
     landing.write_bytes(content[: 2 * PIECE] + bytes(PIECE))

@@ -14,11 +14,11 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import 
 from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import Process, kill_tree
 from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from dflash_deploy._demo import assets
+from dflash_deploy._demo.cleanup import leaving_nothing_running
 from dflash_deploy._demo.main import demo_settings
 from dflash_deploy._demo.narration import Narrator
 from dflash_deploy._demo.plain_server import start_plain_server
 from dflash_deploy._demo.playbooks import run_playbook, write_inventory
-from dflash_deploy._demo.tidying import leaving_nothing_running
 
 # It stands for a demo that has started a detached server, and prints that server's id.
 DEMO_WITH_A_SERVER = """
@@ -26,7 +26,7 @@ import subprocess, sys, time
 from pathlib import Path
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
-from dflash_deploy._demo.tidying import leaving_nothing_running
+from dflash_deploy._demo.cleanup import leaving_nothing_running
 
 cache = Path(sys.argv[1])
 with leaving_nothing_running(cache, Instance(Layout(cache / "root"), "default")):

@@ -22,10 +22,10 @@ from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting.summary i
 from ansible_collections.dflash.deploy.plugins.plugin_utils._transfer.wheelhouse import install_here
 
 from . import assets
+from .cleanup import leaving_nothing_running
 from .narration import Narrator
 from .plain_server import start_plain_server
 from .playbooks import run_playbook, write_inventory
-from .tidying import leaving_nothing_running
 
 _INTRODUCTION = (
     "This demo starts a plain vLLM on this machine's CPU, replaces it with vLLM + DFlash by running "

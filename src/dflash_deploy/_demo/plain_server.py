@@ -12,7 +12,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.logs import relevant_lines
 
-from .tidying import MARK
+from .cleanup import MARK
 
 _LOOPBACK = "127.0.0.1"
 _SERVED_NAME = "smollm2"

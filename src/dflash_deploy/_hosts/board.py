@@ -71,7 +71,7 @@ class Board:
             activity.printed = time.monotonic()
             self.say(f"{host}: {activity}")
 
-    def rest(self, host: str) -> None:
+    def clear(self, host: str) -> None:
         self._activities.pop(host, None)
 
     def _table(self) -> Table:

@@ -68,12 +68,16 @@ class Watch:
         self._deadline = math.inf
 
     def run(self, playbook: Playbook) -> Outcome:
-        with tempfile.NamedTemporaryFile(prefix="dflash-", buffering=0) as file, self._board.live, self._patiently():
+        with (
+            tempfile.NamedTemporaryFile(prefix="dflash-", buffering=0) as file,
+            self._board.live,
+            self._forwarding_signals(),
+        ):
             self._progress: IO[bytes] = file
             self._outcome.status = replace(playbook, env={progress.VARIABLE: file.name}).run(self._note, self._idle)
         return self._outcome
 
-    def _patiently(self) -> contextlib.AbstractContextManager[None]:
+    def _forwarding_signals(self) -> contextlib.AbstractContextManager[None]:
         """The playbook has a terminal of its own, so a signal is passed on to it. A second, or a wait, kills it."""
 
         def pass_on(number: int, frame: object) -> None:
@@ -113,7 +117,7 @@ class Watch:
         if kind == "runner_on_start":
             self._begin(data["host"], data["task_action"])
         elif kind in ("runner_on_ok", "runner_on_skipped", "runner_on_failed", "runner_on_unreachable"):
-            self._board.rest(data["host"])
+            self._board.clear(data["host"])
             self._end(data["host"], data["task_action"], kind.removeprefix("runner_on_"), data.get("res") or {})
 
     def _begin(self, host: str, action: str) -> None:

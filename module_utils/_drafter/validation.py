@@ -22,7 +22,7 @@ _TRANSFERABLE = (
 
 
 @dataclass(frozen=True)
-class Case:
+class Validator:
     drafter: Geometry
     target: TargetModel
     # How many of the target's layers the drafter reads.

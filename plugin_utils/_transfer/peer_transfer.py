@@ -23,10 +23,10 @@ from .rsync import Rsync
 
 # By default an sshd, such as a jump host's, begins to refuse at 10 logins at once.
 _LOGINS_AT_ONCE = 8
-_TIME_TO_TIDY = 10
+_CLEANUP_TIMEOUT = 10
 
 
-class Spread:
+class PeerTransfer:
     def __init__(self, requests: Sequence[PeerRequest], warn: Callable[[str], None]) -> None:
         self._warn = warn
         self._requests = {request.host: request for request in requests}
@@ -49,7 +49,7 @@ class Spread:
         if len(self._members) < 2:
             return
         try:
-            self._introduce()
+            self._start_relays()
             chains = Chains(self._living(), {checksum: path.stat().st_size for checksum, path in self._files.items()})
             while self._pushes or any(map(chains.next_file, self._living())):
                 self._reap_pushes()
@@ -61,14 +61,14 @@ class Spread:
                 push.stop()
             for session in self._sessions.values():
                 session.hang_up()
-            deadline = time.monotonic() + _TIME_TO_TIDY
+            deadline = time.monotonic() + _CLEANUP_TIMEOUT
             for host, session in self._sessions.items():
                 session.await_end(0 if self._members[host].gone else deadline)
 
     def _living(self) -> list[Member]:
         return [member for member in self._members.values() if not member.gone]
 
-    def _introduce(self) -> None:
+    def _start_relays(self) -> None:
         """Start the relays, and tell each whose keys to admit."""
         described = {checksum: _describe(path) for checksum, path in self._files.items()}
 
@@ -141,7 +141,7 @@ class Spread:
     def _note(self, host: str, report: Json | None) -> None:
         member = self._members[host]
         if report is None:
-            self._drop(member, self._sessions[host].last_words())
+            self._drop(member, self._sessions[host].last_error())
             return
         member.has = {checksum: max(length, member.has.get(checksum, 0)) for checksum, length in report["has"].items()}
         if "server" in report:

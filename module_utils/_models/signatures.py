@@ -24,7 +24,7 @@ _SIGNATURES: tuple[tuple[Any, str], ...] = (
 )
 
 
-def what_it_is(start: bytes) -> str | None:
+def diagnose(start: bytes) -> str | None:
     """Finish the sentence "FILE ..." from the first bytes of a file that could not be read."""
     forms: dict[type, Any] = {bytes: start, str: start.decode("utf-8-sig", errors="replace")}
     return next((meaning for mark, meaning in _SIGNATURES if re.match(mark, forms[type(mark)], re.ASCII)), None)
