@@ -13,7 +13,7 @@ from ansible_collections.dflash.deploy.plugins.plugin_utils._actions.drafter_con
 from benchmarks import corpus
 from tests.support.cli import cli
 from tests.support.models import TARGET, drafter_shapes, listing, write_sparse, write_target, write_weights
-from tests.support.shared import cases
+from tests.support.shared import OURS, cases
 
 SLIDING, FULL = "sliding_attention", "full_attention"
 SHAPES_27B = drafter_shapes(hidden=5120, mlp=17408, layers=5, heads=32, kv_heads=8, head=128, taps=5)
@@ -26,6 +26,10 @@ QWEN_27B = {
         "vocab_size": 248320,
         "rope_parameters": {"rope_theta": 10000000, "rope_type": "default", "partial_rotary_factor": 0.25},
     },
+}
+UNCONVENTIONAL = {
+    *("target_layer_ids", "mask_token_id", "block_size", "rope_theta", "layer_types", "sliding_window"),
+    *("rms_norm_eps", "max_position_embeddings"),
 }
 HEADLINE_SHA256 = "e0c050b34798d32728a164d2c3f1681746ff85c11945701b0205b654e2f1fdbe"
 PUBLISHED = {"rope_theta": 500, "block_size": 8, "dflash_config": {"mask_token_id": 7, "target_layer_ids": [0, 2, 11]}}
@@ -40,7 +44,11 @@ def facts(config=TARGET):
 def test_no_published_drafter_is_wrong_in_silence(folder, mode, tmp_path):
     score = corpus.score(folder, mode, tmp_path)
     assert (score.silently_wrong, score.needless_guesses) == ([], [])
-    if mode == "table and repo id":
+    # No table has our made-up drafters. One keeps every convention, and the other none.
+    if folder.is_relative_to(OURS):
+        wrong = {name for name, right in score.right.items() if not right}
+        assert wrong == (UNCONVENTIONAL if folder.name == "uneven" else set())
+    elif mode == "table and repo id":
         assert all(score.right.values()), score.right
 
 

@@ -1,13 +1,18 @@
-"""Other projects' data, which some checkouts have beside them and which is never copied in."""
+"""Other projects' data, which some checkouts have beside them and which is never copied in.
+
+tests/inputs has the same layout, with a few made-up cases of our own, so that every clone runs these tests.
+"""
 
 from pathlib import Path
 
 import pytest
 
+OURS = Path(__file__).resolve().parents[1] / "inputs"
 SHARED = Path(__file__).resolve().parents[3] / "shared"
 
 
 def cases(pattern):
-    """Return one pytest parameter for each match, or one that is skipped."""
-    absent = pytest.param(None, marks=pytest.mark.skip(reason=f"../shared/{pattern} is absent"))
-    return [pytest.param(path, id=path.name) for path in sorted(SHARED.glob(pattern))] or [absent]
+    """Return one pytest parameter for each match, ours first."""
+    ours = [pytest.param(path, id=f"ours-{path.name}") for path in sorted(OURS.glob(pattern))]
+    assert ours, f"tests/inputs has no {pattern}"
+    return ours + [pytest.param(path, id=path.name) for path in sorted(SHARED.glob(pattern))]

@@ -1,5 +1,6 @@
 import json
 import os
+from dataclasses import asdict
 
 import pytest
 
@@ -19,7 +20,8 @@ def card(used, processes=None, index=0):
 @pytest.mark.parametrize("capture", cases("facts/nvidia-smi/*.xml"))
 def test_real_listings(capture):
     expected = json.loads(capture.with_name("expected.json").read_text())[capture.name]
-    assert [{key: getattr(gpu, key) for key in expected[0]} for gpu in parse_gpus(capture.read_text())] == expected
+    gpus = map(asdict, parse_gpus(capture.read_text()))
+    assert [{key: gpu[key] for key in expected[0]} for gpu in gpus] == expected
 
 
 def test_unknown_memory_is_not_zero():
