@@ -1,11 +1,11 @@
 PYTHON ?= python3
 BIN := .venv/bin
-QUICK := not vllm and not sglang and not slow and not gpu_wheel and not torch
+QUICK := not vllm and not sglang and not slow and not gpu_wheel and not torch and not python39
 # Python starts hundreds of times in a test run.
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup setup-all demo lint test test-torch test-vllm test-ansible test-all bench docs dist lock
+.PHONY: setup setup-all demo lint test test-python39 test-torch test-vllm test-ansible test-all bench docs dist lock
 
 setup: .venv/.installed
 
@@ -36,6 +36,13 @@ lint: setup
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist worksteal -m '$(QUICK)'
 
+# The hosts' side of these runs on Python 3.9, the oldest that we claim. PYTHON39 names one that you have.
+ON_PYTHON39 := tests/playbooks/test_python39.py tests/playbooks/test_migration.py::test_there_and_back \
+	tests/playbooks/test_operating.py tests/hosts/test_systemd.py::test_a_unit_is_replaced_across_reboots_and_put_back
+test-python39: setup
+	python=$(or $(PYTHON39),$$(tests/get-python39)) && \
+		DFLASH_TEST_HOST_PYTHON=$$python $(BIN)/pytest --numprocesses 2 --dist worksteal $(ON_PYTHON39)
+
 test-torch: setup-all
 	$(BIN)/pytest -m 'torch and not slow'
 
@@ -51,7 +58,7 @@ test-ansible: setup
 	build/ansible/bin/ansible --version | head -n 1
 	PATH=$(CURDIR)/build/ansible/bin:$$PATH pytest --numprocesses 2 -m '$(QUICK)' tests/unit tests/playbooks tests/hosts
 
-test-all: test test-torch test-vllm test-ansible
+test-all: test test-python39 test-torch test-vllm test-ansible
 	$(BIN)/pytest --numprocesses 2 -m 'slow and not vllm and not torch'
 	$(BIN)/pytest -m 'slow and (vllm or torch)'
 	$(BIN)/pytest -m sglang

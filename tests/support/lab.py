@@ -10,6 +10,10 @@ from tests.support.balancers import running
 
 SCRIPT = Path(__file__).resolve().parents[1] / "lab/lab"
 CONTROLLER = "10.77.0.254"
+# Set this to an older interpreter, installed under a folder of its own, for Ansible to use on the hosts.
+_GIVEN = Path(os.environ.get("DFLASH_TEST_HOST_PYTHON", "/usr/bin/python3")).resolve()
+# Sharing this machine's /usr would hide the host's own.
+_PYTHON = None if _GIVEN.is_relative_to("/usr") else _GIVEN
 TOOLS = ("debootstrap", "findmnt", "flock", "ip", "nsenter", "rsync", "ssh", "ssh-keygen", "unshare")
 
 
@@ -51,6 +55,7 @@ class Lab:
     def up(self, count, shares=()):
         """Boot the hosts. Each share appears on them read-only, at the same path."""
         self._lab("build")
+        shares = [*shares, *([_PYTHON.parents[1]] if _PYTHON else [])]
         try:
             self._lab("up", str(count), *(word for share in shares for word in ("--share", share)))
         except BaseException:
@@ -68,7 +73,7 @@ class Lab:
             "ansible_host": self.address(host),
             "ansible_user": user,
             "ansible_ssh_common_args": f"-F {self.ssh_config}",
-            "ansible_python_interpreter": "/usr/bin/python3",
+            "ansible_python_interpreter": str(_PYTHON or "/usr/bin/python3"),
         }
 
     def run(self, argv, env=None, *, check=False, **options):
