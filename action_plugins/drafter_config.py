@@ -1,15 +1,17 @@
 from __future__ import annotations
 
 import functools
-import json
 from dataclasses import asdict
 
 from ..module_utils._core.errors import DeployError
 from ..module_utils._core.files import Json, short_digest
 from ..module_utils._core.memo import Memo
+from ..module_utils._core.serial import from_json
+from ..module_utils._core.transfer import Model
 from ..module_utils._drafter.known import Identity
 from ..module_utils._drafter.measured import in_words
 from ..module_utils._drafter.rebuild import Rebuilt
+from ..module_utils._operations.calibrate import CalibrationJob
 from ..module_utils._runtime.calibration import Question
 from ..plugin_utils._actions.action import Action
 from ..plugin_utils._actions.drafter_config import Hints, rebuild_config
@@ -25,21 +27,18 @@ class ActionModule(Action):
         run.config_fields, run.guessed = result["fields"], result["guessed"]
 
     def work(self, arguments: Json, variables: Json) -> Json:
-        # Ansible's own subclasses of int and list would fail the exact type checks.
-        given = json.loads(json.dumps(arguments))
-        drafter, settings = given["drafter"], given["settings"]
+        settings, drafter = self.settings, from_json(Model, arguments["drafter"])
         identity = Identity(
-            drafter["origin"],
-            settings["drafter_repo"],
-            drafter["size"],
-            lambda: drafter["checksums"]["model.safetensors"],
+            drafter.origin, settings.drafter_repo, drafter.size, lambda: drafter.checksums["model.safetensors"]
         )
-        hints = Hints(settings["drafter_config"], settings["drafter_sibling"])
-        measure = functools.partial(self._measure, given) if settings["calibrate"] else None
-        rebuilt = rebuild_config(given["tensors"], drafter, given["target"], identity, hints, measure)
+        hints = Hints(settings.drafter_config, settings.drafter_sibling)
+        measure = functools.partial(self._measure, arguments) if settings.calibrate else None
+        rebuilt = rebuild_config(
+            arguments["tensors"], arguments["drafter"], arguments["target"], identity, hints, measure
+        )
         self._show(rebuilt, is_awaiting=bool(measure and rebuilt.uncertain and not rebuilt.calibration))
         return {
-            "id": short_digest([drafter["checksums"], drafter["files"], rebuilt.config]),
+            "id": short_digest([drafter.checksums, drafter.files, rebuilt.config]),
             "config": rebuilt.config,
             "fields": {name: {**asdict(each), "value": each.shown()} for name, each in rebuilt.fields.items()},
             "guessed": rebuilt.guessed,
@@ -50,10 +49,10 @@ class ActionModule(Action):
         """The first host to ask measures, and the others wait for its result. If it cannot, the next one tries."""
         if not rebuilt.uncertain:
             return None
-        settings, drafter, target = given["settings"], given["drafter"], given["target"]
-        limits = (settings["probe_prompts"], settings["probe_max_tokens"], settings["calibrate_timeout"])
-        question = asdict(Question(rebuilt.config, rebuilt.uncertain, *limits))
-        asked = ["calibration", drafter["checksums"], target["config"], target["mib"], question]
+        settings, drafter, target = self.settings, from_json(Model, given["drafter"]), from_json(Model, given["target"])
+        limits = (settings.probe_prompts, settings.probe_max_tokens, settings.calibrate_timeout)
+        question = Question(rebuilt.config, rebuilt.uncertain, *limits)
+        asked = ["calibration", drafter.checksums, target.config, target.mib, asdict(question)]
         if self._task.check_mode:
             return Memo(paths.memo().folder, read_only=True).recall(asked, lambda: None)
 
@@ -65,9 +64,10 @@ class ActionModule(Action):
                 )
             self.say(f"{self.host}: measuring {', '.join(rebuilt.uncertain)}. This takes minutes.")
             sources = {path.name: path.read_text() for path in paths.CALIBRATION.glob("*.py")}
-            job = {"question": question, "models": {"drafter": drafter, "target": target}, "sources": sources}
-            with self.following_host(settings):
-                return dict(self.call("_calibrate", settings=settings, python=given["python"], **job)["result"])
+            with self.following_host():
+                return dict(
+                    self.ask("calibrate", CalibrationJob(question, drafter, target, given["python"], sources))["result"]
+                )
 
         # A misfit is remembered for this run alone, since another target may have the same config and size.
         remembered = functools.partial(paths.memo().recall, asked, on_host, keep=lambda result: result["fits"])

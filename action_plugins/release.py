@@ -23,7 +23,6 @@ class ActionModule(Action):
         try:
             result = self.call(
                 "release",
-                settings=arguments["settings"],
                 service_manager=manager,
                 steps=to_json(plan.staged_from(steps)),
                 secret=read_secret_settings(self.value_of),

@@ -12,4 +12,4 @@ class ActionModule(Action):
         # A deploy begins here, and one playbook may hold several.
         if earlier := HostRun.of(self.host):
             HostRun(earlier.settings).save(self.host)
-        return self.call("survey", **arguments)
+        return self.call("survey")

@@ -1,11 +1,12 @@
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 
 from ..module_utils._core.errors import DeployError
 from ..module_utils._core.files import Json
 from ..module_utils._core.serial import from_json
-from ..module_utils._runtime.provide import Provided, WheelsRequest
+from ..module_utils._runtime.provide import Provided, RuntimeOffer, WheelsRequest
 from ..plugin_utils._actions.delivery import DeliveringAction
 from ..plugin_utils._controller import ansible_internals
 from ..plugin_utils._transfer.wheelhouse import cpu_constraints, uv_for, wheels_for
@@ -15,18 +16,20 @@ class ActionModule(DeliveringAction):
     setting_options = ("vllm_version", "vllm_command")
 
     def work(self, arguments: Json, variables: Json) -> Json:
-        given = {"settings": arguments["settings"], "cpu_constraints": cpu_constraints()}
-        provided = from_json(Provided, self.call_and_tell("vllm_runtime", **given))
+        offer = RuntimeOffer(cpu_constraints())
+        provided = from_json(Provided, self.ask("runtime", offer))
+        # Show them at once: what follows may take minutes, or fail.
+        for notice in provided.notices:
+            self._display.warning(f"{self.host}: {notice}")
         if platform := provided.needs_uv:
-            provided = from_json(
-                Provided, self.call("vllm_runtime", **given, uv=ansible_internals.upload(self, uv_for(platform)))
-            )
+            offer = replace(offer, uv=ansible_internals.upload(self, uv_for(platform)))
+            provided = from_json(Provided, self.ask("runtime", offer))
         python = provided.python
         if request := provided.needs_wheels:
             instead = f"{request.reason} Give the host a way there, or set dflash_vllm_command."
             self.require_route("vLLM's wheels", instead)
             wheels = {} if self._task.check_mode else _fetch(request)
-            python = self.deliver("_wheels", arguments["settings"], wheels, "vLLM's wheels", instead).python
+            python = self.deliver("wheels", wheels, "vLLM's wheels", instead).python
         changes = {"changed": True, "msg": provided.msg} if provided.changed else {}
         return {"command": provided.command, "python": python, "version": provided.version, **changes}
 

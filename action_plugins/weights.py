@@ -34,23 +34,20 @@ class ActionModule(DeliveringAction):
     def work(self, arguments: Json, variables: Json) -> Json:
         if arguments.get("found"):
             return {"model": arguments["found"], "on_host": True}
-        self._settings, self._kind = settings, kind = arguments["settings"], arguments["kind"]
-        source = settings[kind]
-        sha256 = settings["drafter_sha256"] if kind == "drafter" else None
-        local = self._on_controller(source) if source and not settings[f"{kind}_remote_src"] else None
-        wanted = Wanted(kind, source, self._host_paths(source, local), bool(local), sha256)
+        self._kind = kind = arguments["kind"]
+        source, is_remote = (getattr(self.settings, name) for name in (kind, f"{kind}_remote_src"))
+        sha256 = self.settings.drafter_sha256 if kind == "drafter" else None
+        local = self._on_controller(source) if source and not is_remote else None
+        wanted = Wanted(kind, source, self._host_paths(source if is_remote else None, local), bool(local), sha256)
         if wanted.host_paths or not local or kind == "target":
-            found = self._ask("_locate", wanted)
-            if not (found.model or local) and settings["weights_from_hub"] and looks_like_hub_id(found.fetch):
-                found = self._ask("_download", replace(wanted, source=found.fetch))
+            found = from_json(Located, self.ask("locate", wanted))
+            if not (found.model or local) and self.settings.weights_from_hub and looks_like_hub_id(found.fetch):
+                found = from_json(Located, self.ask("download", replace(wanted, source=found.fetch)))
             elif not found.model:
                 local = local or self._from_hub(found.fetch)
             if found.model:
                 return {"changed": found.changed, "model": asdict(found.model), "on_host": True}
         return self._from_controller(local, sha256) if local else {"changed": True, "deferred": True}
-
-    def _ask(self, module: str, wanted: Wanted) -> Located:
-        return from_json(Located, self.call(module, settings=self._settings, wanted=asdict(wanted)))
 
     def _from_controller(self, local: Path, sha256: str | None) -> Json:
         kind = self._kind
@@ -73,7 +70,7 @@ class ActionModule(DeliveringAction):
         return next((Path(os.path.abspath(path)) for path in candidates if os.path.lexists(path)), None)
 
     def _host_paths(self, source: str | None, local: Path | None) -> list[str] | None:
-        if source and self._settings[f"{self._kind}_remote_src"]:
+        if source:
             # `~` is the ssh user's home to most people, and the become user's to Ansible.
             return [ansible_internals.expand_as_login_user(self, source), source]
         return [str(local)] if local and self._kind == "target" and self.is_local else None
@@ -88,12 +85,12 @@ class ActionModule(DeliveringAction):
 
     def _store(self, model: Model, files: dict[str, Path], scanning: Future[None] | None = None) -> Json:
         over_ssh, awaited = self._connection.transport == "ssh", {}
-        if over_ssh and self._settings["weights_from_peers"] and not self._task.check_mode:
+        if over_ssh and self.settings.weights_from_peers and not self._task.check_mode:
             receipt = self._join_peers(files)
             awaited = {"awaited": {name: str(file) for name, file in files.items()}} if receipt.missing else {}
         else:
             instead = f"Put them on the host, and set dflash_{self._kind}_remote_src: true."
-            receipt = self.deliver("_store", self._settings, files, "Weights", instead, scanning)
+            receipt = self.deliver("weights", files, "Weights", instead, scanning)
             if receipt.changed and over_ssh:
                 self._suggest_peers()
         model = replace(model, path=receipt.folder, files={name: f"{receipt.folder}/{name}" for name in model.files})
@@ -103,14 +100,14 @@ class ActionModule(DeliveringAction):
     def _join_peers(self, files: dict[str, Path]) -> Receipt:
         """Only learn what the host lacks. The action weights_from_peers brings it, once every host has been asked."""
         delivery = self.delivery_of(files)
-        receipt = self.offer("_store", self._settings, delivery)
+        receipt = self.offer("weights", delivery)
         by_checksum = {delivery.checksums[name]: str(file) for name, file in files.items()}
         PeerRequest(self.host, ansible_internals.ssh_command(self._connection), by_checksum, receipt).submit()
         return receipt
 
     def _suggest_peers(self) -> None:
         count = len(self._variables["ansible_play_hosts_all"])
-        if count >= _LARGE_FLEET and not self._settings["weights_from_peers"]:
+        if count >= _LARGE_FLEET and not self.settings.weights_from_peers:
             # Ansible shows a repeated warning once.
             self._display.warning(
                 f"Each of these {count} hosts gets its weights over the controller's own link. If the hosts may "

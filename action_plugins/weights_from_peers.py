@@ -15,5 +15,5 @@ class ActionModule(DeliveringAction):
         # The host checks what has come, and the controller sends whatever has not.
         for files in arguments["models"]:
             paths = {name: Path(path) for name, path in files.items()}
-            self.deliver("_store", arguments["settings"], paths, "Weights", "Unset dflash_weights_from_peers.")
+            self.deliver("weights", paths, "Weights", "Unset dflash_weights_from_peers.")
         return {"changed": True}

@@ -59,7 +59,7 @@ def find(module: Module) -> Json:
         "changed": bool(settled),
         "server": describe(found.old),
         "dropped": found.dropped,
-        "target": to_json(target_in_place(module.params["settings"], found.old, instance.layout.memo(read_only=True))),
+        "target": to_json(target_in_place(settings, found.old, instance.layout.memo(read_only=True))),
         "service_manager": choose_manager(settings.service_manager),
     }
 

@@ -1,12 +1,4 @@
-from __future__ import annotations
-
-from dataclasses import asdict
-
-from ..module_utils._core.files import Json
-from ..module_utils._core.layout import Layout
-from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
-from ..module_utils._runtime.managed import ManagedRuntime
-from ..module_utils._runtime.provide import provide_managed, provide_own
+# The work is done by the action plugin of the same name.
 
 DOCUMENTATION = """
 module: vllm_runtime
@@ -17,13 +9,6 @@ description:
 extends_documentation_fragment:
   - dflash.deploy.common
 options:
-  cpu_constraints:
-    description: The versions of the CPU build's dependencies. The action plugin supplies them.
-    type: str
-    default: ""
-  uv:
-    description: A copy of uv on the host. The action plugin sends one where it is needed.
-    type: path
   vllm_version: {type: str, description: Overrides C(dflash_vllm_version).}
   vllm_command: {type: str, description: Overrides C(dflash_vllm_command).}
 """
@@ -49,17 +34,3 @@ msg:
   returned: changed
   type: str
 """
-
-
-def provide(module: Module) -> Json:
-    settings = module.settings
-    if settings.vllm_command:
-        return asdict(provide_own(settings.vllm_command))
-    runtime = ManagedRuntime.pinned(Layout.at(settings.root), settings.device, settings.vllm_version)
-    return asdict(provide_managed(runtime, module.params["cpu_constraints"], module.params["uv"], module.check_mode))
-
-
-if __name__ == "__main__":
-    run_module(
-        {**SETTINGS_ARGUMENT, "cpu_constraints": {"type": "str", "default": ""}, "uv": {"type": "path"}}, provide
-    )

@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from .._core.errors import DeployError
-from .._core.files import Json
 from .._core.memo import Memo
+from .._core.settings import Settings
 from .._core.transfer import Located, Model, Wanted
 from .._drafter.layouts import plain_tensors
 from .._host.accounts import Account
@@ -18,7 +18,9 @@ from .._models.hub_cache import cached_snapshots, looks_like_hub_id, repo_of
 from .._models.model import Drafter, Target
 from .._models.scan import scan
 from .._models.shards import read_tensors
+from .._records.instance import Instance
 from .._records.release import Release
+from .survey import survey
 
 
 def describe(kind: str, path: Path, memo: Memo, skip_scan: bool, sha256: str | None = None) -> Model:
@@ -73,10 +75,10 @@ def locate(wanted: Wanted, old: Release | None, memo: Memo, check_mode: bool) ->
     return Located(fetch=source)
 
 
-def target_in_place(settings: Json, old: Release | None, memo: Memo) -> Model | None:
+def target_in_place(settings: Settings, old: Release | None, memo: Memo) -> Model | None:
     """Return the target where finding it takes nothing from the controller. `locate` explains any problem later."""
-    source = settings["target"]
-    if source and not (settings["target_remote_src"] and os.path.isabs(source)):
+    source = settings.target
+    if source and not (settings.target_remote_src and os.path.isabs(source)):
         return None
     wanted = Wanted("target", source, [source] if source else None)
     with contextlib.suppress(DeployError, OSError):
@@ -95,3 +97,10 @@ def hub_environment(old: Release | None) -> tuple[Mapping[str, str], str, Accoun
 def _snapshots(repo: str, old: Release | None, with_options: bool) -> list[Path]:
     env, home, _ = hub_environment(old)
     return cached_snapshots(repo, env, home, old.profile.options if old and with_options else {})
+
+
+def find_on_host(settings: Settings, wanted: Wanted, check_mode: bool) -> Located:
+    instance = Instance.of(settings)
+    instance.lock.refuse_if_held()
+    old = survey(instance, settings).old
+    return locate(wanted, old, instance.layout.memo(check_mode), check_mode)

@@ -9,7 +9,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .._core.files import write_atomically
+from .._core.layout import Layout
+from .._core.settings import Settings
 from .._core.transfer import Delivery, Receipt
+from .._store.marks import Marks
 from .._store.store import Store, link_files, rsync_installer
 from . import cpu_build
 from .build_tools import build_tools_warning
@@ -19,6 +22,14 @@ from .runtime import Runtime
 from .sources import Sources
 from .uv import Unreachable, Uv
 from .wheel_platform import WheelPlatform, no_python_error, suitable_python
+
+
+@dataclass(frozen=True)
+class RuntimeOffer:
+    """What the controller gives a host to install with. `uv` is a path on the host."""
+
+    cpu_constraints: str
+    uv: str | None = None
 
 
 @dataclass(frozen=True)
@@ -42,9 +53,15 @@ class Provided:
     needs_wheels: WheelsRequest | None = None
 
 
-def provide_own(command: str) -> Provided:
-    runtime = Runtime.named(command)
-    return Provided(str(runtime.command), runtime.python, None)
+def provide(settings: Settings, offer: RuntimeOffer, check_mode: bool) -> Provided:
+    if settings.vllm_command:
+        own = Runtime.named(settings.vllm_command)
+        return Provided(str(own.command), own.python, None)
+    return provide_managed(_pinned(settings), offer.cpu_constraints, offer.uv, check_mode)
+
+
+def _pinned(settings: Settings) -> ManagedRuntime:
+    return ManagedRuntime.pinned(Layout.at(settings.root), settings.device, settings.vllm_version)
 
 
 def provide_managed(runtime: ManagedRuntime, cpu_constraints: str, sent_uv: str | None, check_mode: bool) -> Provided:
@@ -86,8 +103,12 @@ def _put_in_place(sent: Path, place: Path, check_mode: bool) -> Uv:
     return Uv(place)
 
 
-def install_from_wheels(runtime: ManagedRuntime, delivery: Delivery) -> Receipt:
+def install_from_wheels(settings: Settings, delivery: Delivery, check_mode: bool) -> Receipt:
     """Say which wheels are missing. Once none is, install them and delete them."""
+    if check_mode:
+        return Receipt(rsync_installer=rsync_installer(delivery))
+    runtime = _pinned(settings)
+    Marks(runtime.layout, settings.instance).add(runtime.layout.blobs / each for each in delivery.sizes)
     store, sizes, sender_uid = Store(runtime.layout), delivery.sizes, delivery.sender
     with runtime.turn():
         # Another instance on this host may have come first.

@@ -6,18 +6,20 @@ import os
 import pwd
 import shutil
 import stat
+import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from .._core.errors import DeployError
-from .._core.files import PUBLIC, make_folder, nearest_existing, sync, waiting_turn
+from .._core.files import PUBLIC, make_folder, nearest_existing, short_digest, sync, waiting_turn
 from .._core.layout import Layout
 from .._core.memo import sha256_of
-from .._core.transfer import Delivery
+from .._core.settings import Settings
+from .._core.transfer import Delivery, Receipt
+from .marks import Marks
 
 _HASHES_AT_ONCE = 4
-DELIVERY_ARGUMENT = {"delivery": {"type": "dict", "required": True}}
 
 
 def rsync_installer(delivery: Delivery) -> str | None:
@@ -143,3 +145,25 @@ def link_files(folder: Path, targets: Mapping[str, str], check_mode: bool) -> bo
         link.symlink_to(target)
         sync(link.parent)
     return bool(wrong)
+
+
+def receive_weights(settings: Settings, delivery: Delivery, check_mode: bool) -> Receipt:
+    """Admit the files that have arrived, and say which are missing."""
+    layout = Layout.at(settings.root)
+    checksums, sizes, sender = delivery.checksums, delivery.sizes, delivery.sender
+    store, folder = Store(layout), layout.models / short_digest(checksums)
+    if not check_mode:
+        Marks(layout, settings.instance).add([folder, *(layout.blobs / checksum for checksum in sizes)])
+    changed = bool(store.missing(sizes))
+    if changed and not check_mode:
+        store.admit(sizes, sender)
+    missing, installer = store.missing(sizes), None
+    if missing:
+        store.check_room(sizes, sender)
+        installer = rsync_installer(delivery)
+        if not check_mode:
+            store.open_inbox(sender)
+    links = {name: str(layout.blobs / checksum) for name, checksum in checksums.items()}
+    changed |= link_files(folder, links, check_mode=check_mode or bool(missing))
+    inbox = str(store.inbox(sender))
+    return Receipt(changed, missing, inbox, installer, str(folder), str(layout.blobs), sys.executable)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import json
 import time
 from typing import Any
 
@@ -13,6 +14,8 @@ from ansible.plugins.action import ActionBase
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json
 from ...module_utils._core.results import Outcome
+from ...module_utils._core.serial import to_json
+from ...module_utils._core.settings import Settings
 from .._controller import ansible_internals, libraries, progress
 from .._controller.host_run import HostRun, Step
 from .._controller.settings import checked
@@ -50,11 +53,12 @@ class Action(ActionBase):
 
     def _result(self) -> Json:
         try:
-            arguments = dict(self._task.args)
-            if given := {
-                name: checked(name, arguments.pop(name)) for name in self.setting_options if name in arguments
-            }:
-                arguments["settings"] = {**arguments["settings"], **given}
+            # Ansible's own subclasses of int and list would fail exact type checks.
+            arguments = json.loads(json.dumps(self._task.args, default=str))
+            if "settings" in arguments:
+                given = {name: checked(name, arguments.pop(name)) for name in self.setting_options if name in arguments}
+                arguments["settings"].update(given)
+                self.settings = Settings.from_dict(arguments["settings"])
             return {"changed": False, **self.work(arguments, self._variables)}
         except (DeployError, OSError) as error:
             if self.is_staging_step and self._task.check_mode:
@@ -84,13 +88,13 @@ class Action(ActionBase):
         self._display.display(text, color=color)
         progress.tell(self.host, text=text, color=color)
 
-    def following_host(self, settings: Json) -> contextlib.AbstractContextManager[None]:
+    def following_host(self) -> contextlib.AbstractContextManager[None]:
         """Pass on what a long module is doing, if the command line is there to show it."""
         transport = self._connection.transport
         if not progress.is_wanted() or self._task.check_mode or transport not in ("ssh", "local"):
             return contextlib.nullcontext()
         shell = ansible_internals.ssh_command(self._connection) if transport == "ssh" else ["sh", "-c"]
-        return progress.following(self.host, shell, settings)
+        return progress.following(self.host, shell, self.settings)
 
     def value_of(self, name: str) -> Any:
         return self._templar.template(self._variables.get(name))
@@ -104,7 +108,11 @@ class Action(ActionBase):
         )
 
     def call(self, module: str, **arguments: Any) -> Json:
-        result = self.execute(module, arguments)
+        result = self.execute(module, {"settings": to_json(self.settings), **arguments})
         if result.get("failed"):
             raise DeployError(result.get("msg") or result.get("module_stderr"))
         return result
+
+    def ask(self, step: str, request: object) -> Json:
+        """Have the host do its part of this action. library/_step.py lists the steps."""
+        return self.call("_step", step=step, request=to_json(request))

@@ -5,14 +5,13 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from ansible.errors import AnsibleActionFail
 from ansible.utils.display import Display
 
 from ...module_utils._core.errors import DeployError
-from ...module_utils._core.files import Json
 from ...module_utils._core.secrets import redact
 from ...module_utils._core.serial import from_json
 from ...module_utils._core.transfer import Delivery, Receipt
@@ -35,13 +34,6 @@ class DeliveringAction(Action):
     def is_local(self) -> bool:
         return bool(self._connection.transport == "local")
 
-    def call_and_tell(self, module: str, **arguments: object) -> Json:
-        """Show the module's notices at once: what follows may take minutes, or fail."""
-        result = self.call(module, **arguments)
-        for notice in result.pop("notices", ()):
-            Display().warning(f"{self.host}: {notice}")
-        return result
-
     def require_route(self, what: str, instead: str) -> None:
         if not self.is_local and self._connection.transport != "ssh":
             raise DeployError(
@@ -54,9 +46,9 @@ class DeliveringAction(Action):
         sizes = {checksums[name]: file.stat().st_size for name, file in files.items()}
         return Delivery(checksums, sizes, self._sender_uid(), needs_rsync=self._connection.transport == "ssh")
 
-    def offer(self, module: str, settings: Json, delivery: Delivery) -> Receipt:
+    def offer(self, step: str, delivery: Delivery) -> Receipt:
         """Have the host admit what has arrived, and leave it able to receive the rest."""
-        receipt = from_json(Receipt, self.call_and_tell(module, settings=settings, delivery=asdict(delivery)))
+        receipt = from_json(Receipt, self.ask(step, delivery))
         if manager := receipt.rsync_installer:
             if not self._task.check_mode:
                 self._install_rsync(manager)
@@ -65,18 +57,12 @@ class DeliveringAction(Action):
         return receipt
 
     def deliver(
-        self,
-        module: str,
-        settings: Json,
-        files: Mapping[str, Path],
-        what: str,
-        instead: str,
-        checking: Future[None] | None = None,
+        self, step: str, files: Mapping[str, Path], what: str, instead: str, checking: Future[None] | None = None
     ) -> Receipt:
         """`checking` may run beside the copy. If it fails the copy stops, and the host admits nothing."""
         delivery = self.delivery_of(files)
         by_checksum = {delivery.checksums[name]: file for name, file in files.items()}
-        first = receipt = self.offer(module, settings, delivery)
+        first = receipt = self.offer(step, delivery)
         for attempt in range(_ATTEMPTS + 1):
             missing = {checksum: by_checksum[checksum] for checksum in receipt.missing}
             if not missing or self._task.check_mode:
@@ -90,7 +76,7 @@ class DeliveringAction(Action):
             self._send(missing, receipt.inbox, checking)
             if checking:
                 checking.result()
-            receipt = self.offer(module, settings, delivery)
+            receipt = self.offer(step, delivery)
         return replace(receipt, changed=first.changed)
 
     def _install_rsync(self, manager: str) -> None:

@@ -12,7 +12,6 @@ from ...module_utils._core.arguments import BatchHost, Caller
 from ...module_utils._core.files import Json
 from ...module_utils._core.results import Outcome
 from ...module_utils._core.serial import from_json, to_json
-from ...module_utils._core.settings import Settings
 from .._controller import ansible_internals
 from .action import Action
 
@@ -30,14 +29,13 @@ class Switching(Action):
     def work(self, arguments: Json, variables: Json) -> Json:
         # A host that is dead from the start is reported at once.
         self._reach()
-        settings = Settings.from_dict(arguments["settings"])
         batch = [from_json(BatchHost, each) for each in arguments.pop("batch", [])]
-        caller = Caller(settings.run.name, uuid.uuid4().hex, batch=batch)
+        caller = Caller(self.settings.run.name, uuid.uuid4().hex, batch=batch)
         result: Json = {}
         for call in range(_MOST_CALLS):
             try:
                 asked = {**arguments, "caller": to_json(replace(caller, returning=call > 0))}
-                with self.following_host(arguments["settings"]):
+                with self.following_host():
                     result = self.execute(self.module, asked)
             except AnsibleConnectionFailure as error:
                 result = {"unreachable": True, "msg": str(error)}
@@ -45,7 +43,7 @@ class Switching(Action):
             if not result.get("unreachable") and "module_stdout" not in result:
                 break
             self.say(f"{self.host}: contact is lost. The host carries on by itself.", color="yellow")
-            self._wait_for_host(settings.confirm_timeout)
+            self._wait_for_host(self.settings.confirm_timeout)
         return result
 
     def _reach(self) -> None:

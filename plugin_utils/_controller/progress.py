@@ -10,8 +10,8 @@ import subprocess
 import threading
 from collections.abc import Iterator, Sequence
 
-from ...module_utils._core.files import Json
 from ...module_utils._core.layout import HOME_ROOT, SYSTEM_ROOT
+from ...module_utils._core.settings import Settings
 from ...module_utils._records.progress import FILE_NAME
 
 VARIABLE = "DFLASH_PROGRESS_FILE"
@@ -28,10 +28,10 @@ def tell(host: str, **event: object) -> None:
 
 
 @contextlib.contextmanager
-def following(host: str, shell: Sequence[str], settings: Json) -> Iterator[None]:
+def following(host: str, shell: Sequence[str], settings: Settings) -> Iterator[None]:
     """`shell` runs one command on the host, which ends when its input closes."""
-    roots = [settings["root"]] if settings["root"] else [str(SYSTEM_ROOT), f"~/{HOME_ROOT}"]
-    files = (f"{root}/instances/{settings['instance']}/{FILE_NAME}" for root in roots)
+    roots = [settings.root] if settings.root else [str(SYSTEM_ROOT), f"~/{HOME_ROOT}"]
+    files = (f"{root}/instances/{settings.instance}/{FILE_NAME}" for root in roots)
     words = " ".join(f"~/{shlex.quote(file[2:])}" if file.startswith("~/") else shlex.quote(file) for file in files)
     command = shlex.join(["sh", "-c", f"tail -qn0 -s0.3 -F {words} & read -r _; kill $!"])
     pipe, nowhere = subprocess.PIPE, subprocess.DEVNULL

@@ -41,8 +41,8 @@ def render(host: str, steps: Json, result: StagedRelease, check_mode: bool) -> s
     installing = ("; to be installed" if check_mode else "; installed") if steps["runtime"].get("changed") else ""
     rows = {
         "running": [result.running],
-        "drafter": [_whereabouts(steps["drafter"], check_mode)],
-        "target": [_whereabouts(steps["target"], check_mode)],
+        "drafter": [_location(steps["drafter"], check_mode)],
+        "target": [_location(steps["target"], check_mode)],
         "vLLM": [f"{result.vllm_version or 'version unknown'}{installing}"],
         "release": [f"{result.id}, as {result.user} on {result.address}"],
         "command": [result.command],
@@ -60,7 +60,7 @@ def render(host: str, steps: Json, result: StagedRelease, check_mode: bool) -> s
     return "\n".join(lines)
 
 
-def _whereabouts(step: Json, check_mode: bool) -> str:
+def _location(step: Json, check_mode: bool) -> str:
     if "model" not in step:
         return "unknown"
     action = ("to be copied to" if check_mode else "copied to") if step.get("changed") else "on the host, at"

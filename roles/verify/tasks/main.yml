@@ -6,33 +6,30 @@
     - name: Health
       ansible.builtin.debug:
         msg: >-
-          Health: /health answers on {{ __dflash_release.address }}
-          {%- if __dflash_outcome.outage_seconds is not none %},
-          {{ '%.1f' % __dflash_outcome.outage_seconds }} s after the stop
-          {%- endif %}.
+          Health: /health answers on {{ __dflash_release.address }},
+          {{ 'and no server was stopped' if __dflash_outcome.outage_seconds is none
+          else '%.1f s after the stop' % __dflash_outcome.outage_seconds }}.
 
     - name: VRAM
       ansible.builtin.debug:
         msg: >-
-          VRAM: {% if __dflash_outcome.vram_mib is none %}not checked, since there is no figure from nvidia-smi
-          {%- else %}vLLM took {{ __dflash_outcome.vram_mib }} MiB on its GPUs
-          {%- endif %}
-          {%- if __dflash_outcome.vram_mib_before is not none %}; the old server gave back
-          {{ __dflash_outcome.vram_mib_before }} MiB
-          {%- endif %}.
+          VRAM: vLLM took {{ __dflash_outcome.vram_mib }} MiB on its GPUs;
+          {{ 'there is no figure for an old server' if __dflash_outcome.vram_mib_before is none
+          else 'the old server gave back %d MiB' % __dflash_outcome.vram_mib_before }}.
+      # The summary says why there is no figure.
+      when: __dflash_outcome.vram_mib is not none
 
     - name: Speculation
       ansible.builtin.debug:
         msg: >-
-          Speculation: {% if __dflash_outcome.acceptance_length is none %}the acceptance length could not be measured
-          {%- else %}acceptance length {{ '%.2f' % __dflash_outcome.acceptance_length }}
-          {%- endif %}; dflash_min_acceptance is {{ __dflash.min_acceptance }}.
+          Speculation: acceptance length {{ '%.2f' % __dflash_outcome.acceptance_length }};
+          dflash_min_acceptance is {{ __dflash.min_acceptance }}.
+      when: __dflash_outcome.acceptance_length is not none
 
     - name: Speed
       ansible.builtin.debug:
         msg: >-
-          Speed: {{ '%.1f' % __dflash_outcome.tokens_per_second }} tokens/s
-          {%- if __dflash_outcome.tokens_per_second_before is not none %}, against
-          {{ '%.1f' % __dflash_outcome.tokens_per_second_before }} before
-          {%- endif %}.
+          Speed: {{ '%.1f' % __dflash_outcome.tokens_per_second }} tokens/s, against
+          {{ '%.1f' % __dflash_outcome.tokens_per_second_before
+          if __dflash_outcome.tokens_per_second_before else 'no figure' }} before.
       when: __dflash_outcome.tokens_per_second is not none

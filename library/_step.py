@@ -1,0 +1,42 @@
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from ..module_utils._core.files import Json
+from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._core.serial import from_json, to_json
+from ..module_utils._core.transfer import Delivery, Wanted
+
+DOCUMENTATION = """
+module: _step
+short_description: Do the host's part of a step that the controller leads
+description:
+  - Internal to M(dflash.deploy.weights), M(dflash.deploy.vllm_runtime) and M(dflash.deploy.drafter_config).
+"""
+
+
+def step_named(name: str) -> tuple[Callable[..., object], Any]:
+    """Return the step and its request's type. A module is compiled at each call, so it imports only what it needs."""
+    if name == "weights":
+        from ..module_utils._store.store import receive_weights
+
+        return receive_weights, Delivery
+    if name in ("runtime", "wheels"):
+        from ..module_utils._runtime.provide import RuntimeOffer, install_from_wheels, provide
+
+        return (provide, RuntimeOffer) if name == "runtime" else (install_from_wheels, Delivery)
+    from ..module_utils._operations import calibrate, download, locate
+
+    if name == "calibrate":
+        return calibrate.calibrate, calibrate.CalibrationJob
+    return {"locate": locate.find_on_host, "download": download.download}[name], Wanted
+
+
+def take_step(module: Module) -> Json:
+    step, kind = step_named(module.params["step"])
+    return dict(to_json(step(module.settings, from_json(kind, module.params["request"]), module.check_mode)))
+
+
+if __name__ == "__main__":
+    run_module({**SETTINGS_ARGUMENT, "step": {"type": "str"}, "request": {"type": "dict"}}, take_step)
