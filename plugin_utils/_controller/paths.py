@@ -13,12 +13,18 @@ ROLES = Path(os.path.abspath(__file__)).parents[3] / "roles"
 CALIBRATION = Path(__file__).parents[1] / "_calibration"
 
 
+def _xdg(variable: str, default: str) -> Path:
+    """The specification has a relative path ignored."""
+    configured = Path(os.environ.get(variable, ""))
+    return (configured if configured.is_absolute() else Path.home() / default) / "dflash-deploy"
+
+
 def cache() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dflash-deploy"
+    return _xdg("XDG_CACHE_HOME", ".cache")
 
 
 def reports() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state") / "dflash-deploy/reports"
+    return _xdg("XDG_STATE_HOME", ".local/state") / "reports"
 
 
 def memo() -> Memo:

@@ -21,7 +21,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.files import (
 )
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import sha256_of
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.logs import relevant_lines
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.paths import CALIBRATION, ROLES
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.paths import CALIBRATION, ROLES, cache
 
 TARGET = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPTS = [
@@ -50,8 +50,7 @@ _TRAINER = Path(__file__).with_name("trainer")
 
 
 def cache_folder() -> Path:
-    configured = Path(os.environ.get("XDG_CACHE_HOME", ""))
-    return (configured if configured.is_absolute() else Path.home() / ".cache") / "dflash-deploy/demo"
+    return cache() / "demo"
 
 
 def target_model() -> Path:
