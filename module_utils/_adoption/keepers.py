@@ -6,7 +6,6 @@ import re
 from dataclasses import dataclass, field
 
 from .._core.errors import DeployError
-from .._host import systemd
 from .._host.processes import Process
 from .._host.systemd import UNIT_PREFIX, boot_links
 from .._records.release import Container, Launch, Program, Terminal, Unit
@@ -91,7 +90,7 @@ def _unit_of(server: RunningServer, member: Process) -> Unit | None:
     if not server.container:
         refuse_other_listeners(unit, member)
     refuse_dependents(unit, links)
-    return None if systemd.show(unit.name, "Transient", unit.user) == "yes" else Unit(unit.name, links, unit.user)
+    return None if unit.show("Transient") == "yes" else Unit(unit.name, links, unit.user)
 
 
 def _of_container(server: RunningServer, container: RunningContainer) -> Keeper:

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 from .._core.errors import DeployError
 from .._host import systemd
-from .._host.accounts import Account
 from .._host.ports import listening_addresses
 from .._host.processes import Process
+from .._host.systemd import SystemdUnit
 from .launchers import launchers
 from .lineage import strangers, wrappers
 
@@ -29,45 +28,34 @@ _STOPS_WITH_IT = ("RequiredBy", "RequisiteOf", "BoundBy", "ConsistsOf", "Propaga
 _WORKER = re.compile(r"::|multiprocessing|/ray/|/torch/")
 
 
-@dataclass(frozen=True)
-class Placed:
-    """A service, and the user whose own systemd has it, if it is not the system's."""
-
-    name: str
-    user: Account | None
-
-    def __str__(self) -> str:
-        return f"{self.name} of the user {self.user.name}" if self.user else self.name
-
-
-def enclosing_unit(process: Process) -> Placed | None:
+def enclosing_unit(process: Process) -> SystemdUnit | None:
     services = [part for part in process.cgroup().split("/") if part.endswith(".service")]
     if not services or not systemd.is_running():
         return None
     if len(services) > 1 and services[0].startswith("user@"):
-        return Placed(services[1], process.account())
-    return Placed(services[0], None)
+        return SystemdUnit(services[1], process.account())
+    return SystemdUnit(services[0])
 
 
-def owning_unit(server: Process) -> Placed | None:
+def owning_unit(server: Process) -> SystemdUnit | None:
     """Return the unit that exists to run this server, if there is one."""
     unit = enclosing_unit(server)
     if unit is None or _LOGINS.fullmatch(unit.name) or _SHARED.fullmatch(unit.name):
         return None
-    if systemd.main_process(unit.name, unit.user) in (server, *wrappers(server), *launchers(server)):
+    if unit.main_process() in (server, *wrappers(server), *launchers(server)):
         return unit
-    members = systemd.members(unit.name, unit.user)
+    members = unit.members()
     return unit if server in members and not strangers(server, members) else None
 
 
-def may_start_at_boot(server: Process) -> Placed | None:
+def may_start_at_boot(server: Process) -> SystemdUnit | None:
     """Return the service that a hand-started server came from, unless people log in through it."""
     # A recent tmux moves each pane into a scope of its own.
     unit = next(filter(None, map(enclosing_unit, [server, *server.ancestors()])), None)
     return unit if unit and not _LOGINS.fullmatch(unit.name) else None
 
 
-def refuse_other_listeners(unit: Placed, server: Process) -> None:
+def refuse_other_listeners(unit: SystemdUnit, server: Process) -> None:
     for process in sorted(_other_programs(unit, server), key=lambda each: each.pid):
         if addresses := listening_addresses(process):
             raise DeployError(
@@ -76,14 +64,14 @@ def refuse_other_listeners(unit: Placed, server: Process) -> None:
             )
 
 
-def refuse_dependents(unit: Placed, boot_links: dict[str, str]) -> None:
+def refuse_dependents(unit: SystemdUnit, boot_links: dict[str, str]) -> None:
     # These links are removed before the stop, and the dependency goes with them.
     linked = {Path(link).parent.stem for link in boot_links if Path(link).parent.suffix == ".requires"}
     for relation in _STOPS_WITH_IT:
-        for other in systemd.show(unit.name, relation, unit.user).split():
+        for other in unit.show(relation).split():
             if relation == "RequiredBy" and other in linked:
                 continue
-            if systemd.show(other, "ActiveState", unit.user) not in ("inactive", "failed"):
+            if not SystemdUnit(other, unit.user).is_stopped():
                 raise DeployError(
                     f"Stopping {unit} would also stop {other} ({relation}). Make that depend on it with Wants= "
                     "instead of Requires=, BindsTo= or PartOf=, and run `systemctl daemon-reload`; "
@@ -91,13 +79,13 @@ def refuse_dependents(unit: Placed, boot_links: dict[str, str]) -> None:
                 )
 
 
-def refuse_without_rights(unit: Placed) -> None:
+def refuse_without_rights(unit: SystemdUnit) -> None:
     if os.geteuid() not in (0, unit.user.uid if unit.user else 0):
         raise DeployError(f"The server runs as {unit}, which only root can stop. Set ansible_become: true.")
 
 
-def _other_programs(unit: Placed, server: Process) -> list[Process]:
-    members = systemd.members(unit.name, unit.user)
+def _other_programs(unit: SystemdUnit, server: Process) -> list[Process]:
+    members = unit.members()
     # After `front-end & exec server`, the front end is the server's child.
     children = [each for each in members if each.parent == server.pid and not each.forked]
     return [each for each in (*strangers(server, members), *children) if not _WORKER.search(" ".join(each.argv()))]

@@ -101,7 +101,7 @@ class Guard:
 
     def forget(self) -> None:
         """Once the guard has ended, drop the unit that systemd still remembers."""
-        if systemd.is_running() and os.geteuid() == 0 and systemd.show(self._unit, "LoadState") == "loaded":
+        if systemd.is_running() and os.geteuid() == 0 and systemd.SystemdUnit(self._unit).show("LoadState") == "loaded":
             systemd.systemctl("daemon-reload")
 
     def _processes(self) -> list[Process]:

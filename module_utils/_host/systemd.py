@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+from dataclasses import dataclass
 from pathlib import Path
 
 from .._core.waiting import wait_until
@@ -15,7 +16,7 @@ from .processes import Process, all_processes, kill_tree, with_descendants
 
 UNIT_FOLDER = Path("/etc/systemd/system")
 UNIT_PREFIX = "dflash-vllm-"
-_SETTLE_TIMEOUT = 120
+SETTLE_TIMEOUT = 120
 _LOG_LINES = 5000
 
 
@@ -52,56 +53,63 @@ def systemctl(*arguments: str, timeout: float = 120, user: Account | None = None
     return run(["systemctl", "--user", *arguments], timeout=timeout, env=env, account=user)
 
 
-def show(unit: str, name: str, user: Account | None = None) -> str:
-    return systemctl("show", "--value", f"--property={name}", "--", unit, user=user).strip()
-
-
 def quote(word: str | Path) -> str:
     """Write one argument of ExecStart so that systemd passes it on unchanged."""
     text = re.sub(r'[\x00-\x1f\x7f"\\]', lambda match: f"\\x{ord(match[0]):02x}", os.fspath(word))
     return '"' + text.replace("%", "%%").replace("$", "$$") + '"'
 
 
-def main_process(unit: str, user: Account | None = None) -> Process | None:
-    return Process.find(int(show(unit, "MainPID", user)))
+@dataclass(frozen=True)
+class SystemdUnit:
+    """A service, and the user whose own systemd has it, if it is not the system's."""
 
+    name: str
+    user: Account | None = None
 
-def members(unit: str, user: Account | None = None) -> set[Process]:
-    group = show(unit, "ControlGroup", user)
-    found = set()
-    for process in all_processes() if group else []:
-        with contextlib.suppress(OSError):
-            if f"{process.cgroup()}/".startswith(f"{group}/"):
-                found.add(process)
-    return with_descendants(found)
+    def __str__(self) -> str:
+        return f"{self.name} of the user {self.user.name}" if self.user else self.name
 
+    def systemctl(self, *arguments: str, timeout: float = 120) -> str:
+        """Run a command on this unit."""
+        return systemctl(*arguments, "--", self.name, timeout=timeout, user=self.user)
 
-def start(unit: str, timeout: float) -> Process | None:
-    # A unit that has hit its start limit refuses to start until this is done.
-    with contextlib.suppress(CommandError):
-        systemctl("reset-failed", "--", unit)
-    systemctl("start", "--", unit, timeout=timeout)
-    return main_process(unit)
+    def show(self, name: str) -> str:
+        return self.systemctl("show", "--value", f"--property={name}").strip()
 
+    def is_stopped(self) -> bool:
+        return self.show("ActiveState") in ("inactive", "failed")
 
-def stop(unit: str, grace: float, user: Account | None = None) -> None:
-    """Stop a unit by our own deadline, whatever its TimeoutStopSec and KillMode say."""
-    if show(unit, "LoadState", user) == "not-found" and not main_process(unit, user):
-        return
-    tree = members(unit, user)
+    def main_process(self) -> Process | None:
+        return Process.find(int(self.show("MainPID")))
 
-    def stopped() -> bool:
-        return show(unit, "ActiveState", user) in ("inactive", "failed")
+    def members(self) -> set[Process]:
+        group = self.show("ControlGroup")
+        found = set()
+        for process in all_processes() if group else []:
+            with contextlib.suppress(OSError):
+                if f"{process.cgroup()}/".startswith(f"{group}/"):
+                    found.add(process)
+        return with_descendants(found)
 
-    systemctl("stop", "--no-block", "--", unit, user=user)
-    wait_until(stopped, grace)
-    kill_tree(tree | members(unit, user))
-    wait_until(stopped, _SETTLE_TIMEOUT)
+    def start(self, *options: str, timeout: float = 120) -> None:
+        # A unit that has hit its start limit refuses to start until this is done.
+        with contextlib.suppress(CommandError):
+            self.systemctl("reset-failed")
+        self.systemctl("start", *options, timeout=timeout)
 
+    def stop(self, grace: float) -> None:
+        """Stop it by our own deadline, whatever its TimeoutStopSec and KillMode say."""
+        if self.show("LoadState") == "not-found" and not self.main_process():
+            return
+        tree = self.members()
+        self.systemctl("stop", "--no-block")
+        wait_until(self.is_stopped, grace)
+        kill_tree(tree | self.members())
+        wait_until(self.is_stopped, SETTLE_TIMEOUT)
 
-def journal(unit: str, since: float, user: Account | None = None) -> str:
-    with contextlib.suppress(CommandError):
-        run(["journalctl", "--sync"])
-    options = ["--output=cat", "--no-pager", "--all", f"--lines={_LOG_LINES}", f"--since=@{since:.6f}"]
-    matches = [f"_SYSTEMD_USER_UNIT={unit}", f"_UID={user.uid}"] if user else [f"--unit={unit}"]
-    return run(["journalctl", *options, *matches])
+    def journal(self, since: float) -> str:
+        with contextlib.suppress(CommandError):
+            run(["journalctl", "--sync"])
+        options = ["--output=cat", "--no-pager", "--all", f"--lines={_LOG_LINES}", f"--since=@{since:.6f}"]
+        matches = [f"_SYSTEMD_USER_UNIT={self.name}", f"_UID={self.user.uid}"] if self.user else [f"--unit={self.name}"]
+        return run(["journalctl", *options, *matches])

@@ -16,7 +16,6 @@ from .._adoption.running import RunningServer, running_servers
 from .._adoption.units import owning_unit
 from .._core.errors import DeployError
 from .._core.waiting import wait_until
-from .._host import systemd
 from .._host.ports import listens
 from .._host.processes import Process, all_processes, kill_tree, with_descendants
 from .._records.instance import Instance
@@ -159,8 +158,8 @@ class AdoptedProcess(Adopted):
         self._note_processes()
         # A unit made by systemd-run vanishes once stopped, so its server is adopted as a process.
         unit = owning_unit(server) if server else None
-        if unit and systemd.show(unit.name, "Transient", unit.user) == "yes":
-            systemd.stop(unit.name, grace, unit.user)
+        if unit and unit.show("Transient") == "yes":
+            unit.stop(grace)
         elif server:
             self._prevent_respawn(server)
         self._end(server, grace)

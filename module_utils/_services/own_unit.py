@@ -25,24 +25,24 @@ class OwnUnit(Service):
     """All of an instance's releases share one unit, whose file names the release that it runs."""
 
     @property
-    def _name(self) -> str:
-        return f"{systemd.UNIT_PREFIX}{self.instance.name}.service"
+    def _unit(self) -> systemd.SystemdUnit:
+        return systemd.SystemdUnit(f"{systemd.UNIT_PREFIX}{self.instance.name}.service")
 
     @property
     def _file(self) -> Path:
-        return systemd.UNIT_FOLDER / self._name
+        return systemd.UNIT_FOLDER / self._unit.name
 
     def _installed(self) -> bool:
         return self._file.is_file() and self.release.id in self._file.read_text()
 
     def main_process(self) -> Process | None:
-        return systemd.main_process(self._name) if self._installed() else None
+        return self._unit.main_process() if self._installed() else None
 
     def processes(self) -> set[Process]:
-        return systemd.members(self._name) if self._installed() else set()
+        return self._unit.members() if self._installed() else set()
 
     def starts_at_boot_as_recorded(self) -> bool:
-        return systemd.show(self._name, "UnitFileState") == "enabled"
+        return self._unit.show("UnitFileState") == "enabled"
 
     def _text(self) -> str:
         command = " ".join(map(systemd.quote, self.launcher()))
@@ -55,26 +55,27 @@ class OwnUnit(Service):
         if _directives(text) != _directives(self._text()):
             found.append(f"{self._file} has been edited. Undo that, and use dflash_vllm_args or dflash_vllm_env.")
         elif (python := _PYTHON.search(text)) and not os.path.exists(python[1]):
-            found.append(f"{python[1]}, which {self._name} starts with, is gone. Put it back.")
-        for drop_in in sorted(systemd.UNIT_FOLDER.glob(f"{self._name}.d/*.conf")):
+            found.append(f"{python[1]}, which {self._unit} starts with, is gone. Put it back.")
+        for drop_in in sorted(systemd.UNIT_FOLDER.glob(f"{self._unit}.d/*.conf")):
             found.append(f"{drop_in} changes its unit. Delete that, and use dflash_vllm_args or dflash_vllm_env.")
         if not self.starts_at_boot_as_recorded():
-            found.append(f"{self._name} would not start at boot. Run `systemctl enable {self._name}`.")
+            found.append(f"{self._unit} would not start at boot. Run `systemctl enable {self._unit}`.")
         return found
 
     def start(self, timeout: float) -> Process | None:
         write_atomically(self._file, self._text().encode())
         # Enabling also makes systemd read the file again.
-        systemd.systemctl("enable", self._name)
-        return systemd.start(self._name, timeout)
+        systemd.systemctl("enable", self._unit.name)
+        self._unit.start(timeout=timeout)
+        return self._unit.main_process()
 
     def stop(self, grace: float = STOP_GRACE) -> None:
         if not self._installed():
             return
-        systemd.stop(self._name, grace)
-        systemd.systemctl("disable", "--no-reload", self._name)
+        self._unit.stop(grace)
+        systemd.systemctl("disable", "--no-reload", self._unit.name)
         self._file.unlink()
         systemd.systemctl("daemon-reload")
 
     def log(self) -> str:
-        return systemd.journal(self._name, self._since)
+        return self._unit.journal(self._since)
