@@ -74,7 +74,6 @@ class _Config:
         self._parser = configparser.RawConfigParser(strict=False, inline_comment_prefixes=(";", "#"))
         self._env, self._owner = supervisord.environment(), supervisord.account()
         self._patterns: list[str] = []
-        self._files: list[str] = []
         with contextlib.suppress(configparser.Error, ValueError, StopIteration):
             main = next(filter(os.path.isfile, self._candidates(supervisord)))
             self._read(main)
@@ -89,14 +88,13 @@ class _Config:
         script = next((word for word in argv if "supervisord" in os.path.basename(word)), "")
         prefix = os.path.dirname(os.path.dirname(script))
         named = re.search(r"\0(?:-[ns]*c\0?|--configuration[=\0])([^\0]+)", "\0".join(argv))
-        names = (
-            [named[1]] if named else [f"{prefix}/etc/supervisord.conf", f"{prefix}/supervisord.conf", *_USUAL_CONFIGS]
-        )
+        usual = [f"{prefix}/etc/supervisord.conf", f"{prefix}/supervisord.conf", *_USUAL_CONFIGS]
+        names = [named[1]] if named else usual
         folders = list(filter(None, (supervisord.link("cwd"), self._env.get("PWD"))))
         return [os.path.join(folder, name) for name in names for folder in folders]
 
     def _read(self, path: str) -> None:
-        self._files += self._parser.read(path, encoding="utf-8")
+        self._parser.read(path, encoding="utf-8")
         for section in self._parser.sections():
             for name, value in self._parser.items(section):
                 self._parser.set(section, name, value.replace("%(here)s", os.path.dirname(path)))
@@ -122,8 +120,6 @@ class _Config:
             folder, names = os.path.split(pattern)
             file = f"zz-dflash-hold-{name}{os.path.splitext(names)[1]}"
             if fnmatch.fnmatchcase(file, names) and self._owner.may(os.W_OK, folder):
-                return Hold(
-                    f"{folder}/{file}",
-                    render("hold-program.conf", section=section, command=command.replace("\n", "\n  ")),
-                )
+                text = render("hold-program.conf", section=section, command=command.replace("\n", "\n  "))
+                return Hold(f"{folder}/{file}", text)
         return None

@@ -16,7 +16,8 @@ from .._host.ports import listens
 from .._host.processes import Process, all_processes
 from .containers import RunningContainer
 from .host_view import HostView
-from .titles import is_unreadable_server, original_argv, server_command
+from .lineage import age
+from .titles import is_unreadable_server, server_command
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,6 @@ class RunningServer:
 
     def __str__(self) -> str:
         return f"{ENGINE_NAMES[self.command.engine]} (pid {self.process.pid}, port {self.port or 'unknown'})"
-
-    @property
-    def argv(self) -> list[str]:
-        return original_argv(self.process)
 
     @property
     def cwd(self) -> str:
@@ -101,4 +98,4 @@ def server_among(processes: Collection[Process], port: int) -> Process | None:
     """Return the server itself, as opposed to its launchers and its workers."""
     found = [each for each in processes if server_command(each)]
     found = found or [each for each in processes if listens([each], port)]
-    return min(found, key=lambda each: (each.started, each.pid), default=None)
+    return min(found, key=age, default=None)

@@ -20,7 +20,7 @@ def _runs_python(process: Process) -> bool:
     return is_python((process.link("exe") or "").removesuffix(" (deleted)"))
 
 
-def _command_in(argv: list[str]) -> ServerCommand | None:
+def command_in(argv: list[str]) -> ServerCommand | None:
     """A link or `exec -a` may have changed the first word."""
     return recognise(["python", *argv[1:]])
 
@@ -40,7 +40,7 @@ def _may_hide_a_server(process: Process) -> bool:
 @functools.cache
 def _recovered_argv(process: Process) -> list[str] | None:
     with contextlib.suppress(OSError):
-        return next(filter(_command_in, python_memory.argument_lists(process)), None)
+        return next(filter(command_in, python_memory.argument_lists(process)), None)
     return None
 
 
@@ -63,7 +63,7 @@ def original_environment(process: Process) -> dict[str, str]:
 
 def server_command(process: Process) -> ServerCommand | None:
     argv = original_argv(process)
-    command = _command_in(argv)
+    command = command_in(argv)
     return command if command and (is_python(argv[0]) or _runs_python(process)) else None
 
 

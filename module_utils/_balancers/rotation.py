@@ -53,7 +53,8 @@ class Rotation:
                     f"dflash_balancer_backend to one of: {', '.join(each.id for each in listed) or 'none'}."
                 )
             if batch is not None and not settings.take_out_last:
-                _refuse_to_empty(balancer, listed, own, _without_us(batch, settings))
+                others = [host for host in batch if host.names != settings.host_names]
+                _refuse_to_empty(balancer, listed, own, others)
             left_out = out.backends.get(balancer.url, []) if out else []
             leaving = [each.id for each in own if not each.parked or each.id in left_out]
             # The backend of a port that is not in use is parked as a matter of course. The present one decides.
@@ -97,10 +98,6 @@ def _on_new_port(balancer: Balancer, listed: list[Backend], settings: Settings, 
             "beside the present one; or accept an outage: run with no dflash_balancers, then change the balancer."
         )
     return found
-
-
-def _without_us(batch: list[BatchHost], settings: Settings) -> list[BatchHost]:
-    return [host for host in batch if host.names != settings.host_names]
 
 
 def _refuse_to_empty(balancer: Balancer, listed: list[Backend], own: list[Backend], batch: list[BatchHost]) -> None:

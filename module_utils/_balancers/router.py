@@ -28,9 +28,8 @@ class Router(Balancer):
     def _call(self, path: str, method: str = "GET") -> bytes:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with opener.open(
-                urllib.request.Request(self.url.rstrip("/") + path, method=method), None, TIMEOUT
-            ) as reply:
+            request = urllib.request.Request(self.url.rstrip("/") + path, method=method)
+            with opener.open(request, timeout=TIMEOUT) as reply:
                 return bytes(reply.read())
         except (OSError, http.client.HTTPException) as error:
             raise DeployError(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from .._core.files import sync, write_atomically
 from .._core.payload import render
 from .._core.waiting import wait_until
 from .._host import systemd
+from .._host.commands import start_daemon
 from .._host.processes import Process, all_processes
 from .._records.instance import Instance
 from .._records.release import Release
@@ -74,9 +74,7 @@ class Guard:
         else:
             where = str(self._instance.log_file("guard"))
             with open(where, "ab") as log:
-                subprocess.Popen(
-                    self._command, cwd="/", stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
-                )
+                start_daemon(self._command, log)
         if not wait_until(self._ready_file.exists, _START_TIMEOUT, interval=0.05):
             raise DeployError(f"The guard did not start, so nothing was stopped. See {where}.")
 

@@ -24,10 +24,8 @@ def spare_bytes() -> int:
     free = [system_memory()["available_mib"] << 20]
     own = re.search(r"^0::/(.*)", Path("/proc/self/cgroup").read_text(), re.MULTILINE)
     group = Path(own[1] if own else "")
-    for folder, (limit, used, cached) in [
-        (_CGROUPS, _V1),
-        *((_CGROUPS / each, _V2) for each in (group, *group.parents)),
-    ]:
+    places = [(_CGROUPS, _V1), *((_CGROUPS / each, _V2) for each in (group, *group.parents))]
+    for folder, (limit, used, cached) in places:
         with contextlib.suppress(OSError, ValueError, KeyError):
             statistics = dict(map(str.split, (folder / used).with_name("memory.stat").read_text().splitlines()))
             free.append(int((folder / limit).read_text()) - int((folder / used).read_text()) + int(statistics[cached]))

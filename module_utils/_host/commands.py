@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import subprocess
 from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import BinaryIO
 
 from .._core.errors import DeployError
 from .._core.secrets import redact, secret_values
@@ -53,3 +55,8 @@ def run(
         message = f"`{name}` exited with status {process.returncode}:\n{said}"
         raise CommandError(redact(message, secret_values(env or {})))
     return output
+
+
+def start_daemon(argv: Sequence[str | Path], log: BinaryIO | int = subprocess.DEVNULL, cwd: str | Path = "/") -> int:
+    """Start a program that outlives us, in a session of its own, and return its process id."""
+    return subprocess.Popen(argv, cwd=cwd, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True).pid

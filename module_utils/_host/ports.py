@@ -30,10 +30,6 @@ def _listeners() -> dict[str, tuple[str, int]]:
     return found
 
 
-def _listening_sockets(port: int) -> set[str]:
-    return {name for name, address in _listeners().items() if address[1] == port}
-
-
 def _sockets_of(process: Process) -> set[str]:
     targets = set()
     with contextlib.suppress(FileNotFoundError, ProcessLookupError):
@@ -46,7 +42,7 @@ def _sockets_of(process: Process) -> set[str]:
 def listens(processes: Iterable[Process], port: int) -> bool | None:
     """Say whether one of these holds the port, or None where the kernel will not show us."""
     # The kernel's table is slow to read, and most processes have no socket.
-    listening = functools.cache(lambda: _listening_sockets(port))
+    listening = functools.cache(lambda: {name for name, address in _listeners().items() if address[1] == port})
     try:
         return any(held & listening() for held in map(_sockets_of, processes) if held)
     except PermissionError:

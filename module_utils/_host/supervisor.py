@@ -39,9 +39,8 @@ class Control:
                 connection.sock = socket.socket(socket.AF_UNIX)
                 connection.sock.settimeout(_TIMEOUT)
                 connection.sock.connect(self.url.removeprefix("unix://"))
-            connection.request(
-                "POST", "/RPC2", xmlrpc.client.dumps(arguments, f"supervisor.{method}").encode(), headers
-            )
+            body = xmlrpc.client.dumps(arguments, f"supervisor.{method}").encode()
+            connection.request("POST", "/RPC2", body, headers)
             response = connection.getresponse()
             if response.status != http.client.OK:
                 raise DeployError(f"supervisord at {self.url} answered {response.status} {response.reason}.")

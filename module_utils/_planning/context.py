@@ -19,10 +19,8 @@ def check_context(builder: LaunchBuilder, old: Release | None) -> None:
     may_stretch = bool(overrides or scaling[-1]) or any(
         isinstance(each, dict) and each.get("factor") for each in scaling
     )
-    same_target = old is not None and old.profile.options.get("model") in (
-        builder.staged.target,
-        builder.staged.target_name,
-    )
+    target_names = (builder.staged.target, builder.staged.target_name)
+    same_target = old is not None and old.profile.options.get("model") in target_names
     said = f"The context of {builder.context} tokens is beyond the {stated} in the target's config"
     if may_stretch or (same_target and "max-model-len" not in builder.fixed):
         builder.env[_ALLOW_LONGER] = "1"

@@ -85,12 +85,10 @@ class Estimate:
 
     def _target_share(self) -> float:
         builder, target = self.builder, self.builder.target
+        gpus = self.tensor_parallel * builder.parallel("pipeline")
         # Experts are shared out over the data-parallel ranks as well.
-        gpus = (
-            self.tensor_parallel
-            * builder.parallel("pipeline")
-            * (builder.parallel("data") if target.has_experts else 1)
-        )
+        if target.has_experts:
+            gpus *= builder.parallel("data")
         stored, loaded = (_DTYPE_BYTES.get(str(dtype), 2) for dtype in (target.dtype, builder.dtype))
         return builder.staged.target_mib * (1 if target.is_quantised else loaded / stored) / gpus
 

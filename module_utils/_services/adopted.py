@@ -8,9 +8,9 @@ import os
 import signal
 from pathlib import Path
 
+from .._adoption.titles import command_in
 from .._core.errors import DeployError
 from .._core.files import read_record, write_record
-from .._engines.recognise import ServerCommand, recognise
 from .._host.processes import Process, boot_id, end_tree, kill_tree, with_descendants
 from .base import Service
 
@@ -25,11 +25,8 @@ class Adopted(Service):
     def processes(self) -> set[Process]:
         return with_descendants([*self._members(), *self._noted("processes")])
 
-    def _command(self) -> ServerCommand | None:
-        return recognise(["python", *self.release.launch.argv[1:]])
-
     def _check_script(self) -> None:
-        if (command := self._command()) and not command.is_module:
+        if (command := command_in(self.release.launch.argv)) and not command.is_module:
             self._check_files(os.path.join(self.release.launch.cwd, command.entry))
 
     def _note_file(self, name: str) -> Path:

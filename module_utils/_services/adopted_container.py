@@ -28,16 +28,13 @@ class AdoptedContainer(Adopted):
         assert self.release.container is not None
         return self.release.container
 
-    def _init(self) -> Process | None:
+    def main_process(self) -> Process | None:
         with contextlib.suppress(CommandError):
             return Process.find(self._container.engine.inspect(self._container.name)["State"]["Pid"])
         return None
 
     def _members(self) -> set[Process]:
-        return with_descendants(filter(None, [self._init()]))
-
-    def main_process(self) -> Process | None:
-        return self._init()
+        return with_descendants(filter(None, [self.main_process()]))
 
     def holds_port(self) -> bool | None:
         # A published port is held by a proxy, or by a firewall rule alone.
@@ -73,15 +70,15 @@ class AdoptedContainer(Adopted):
 
     def start(self, timeout: float) -> Process | None:
         self._await_engine()
-        if not self._init():
+        if not self.main_process():
             self._end_leftovers()
             self._container.engine.run("start", self._container.name, timeout=max(timeout, _ENGINE_TIMEOUT))
         self._set_restart_policy(self._container.restart_policy)
-        return self._init()
+        return self.main_process()
 
     def stop(self, grace: float = STOP_GRACE) -> None:
         self._await_engine()
-        container, init = self._container, self._init()
+        container, init = self._container, self.main_process()
         try:
             self._set_restart_policy("no")
         except CommandError:

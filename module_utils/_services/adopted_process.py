@@ -13,6 +13,7 @@ from .._adoption.launchers import waiting_prompt
 from .._adoption.lineage import is_named
 from .._adoption.loops import Loop, loops_around
 from .._adoption.running import RunningServer, running_servers
+from .._adoption.titles import command_in, original_argv
 from .._adoption.units import owning_unit
 from .._core.errors import DeployError
 from .._core.waiting import wait_until
@@ -46,7 +47,7 @@ class AdoptedProcess(Adopted):
     def _is_ours(self, server: RunningServer) -> bool:
         launch, port = self.release.launch, self.release.endpoint.port
         # The same words, such as `--config config.yaml`, start another server in another folder.
-        alike = server.argv[1:] == launch.argv[1:] and server.cwd == launch.cwd
+        alike = original_argv(server.process)[1:] == launch.argv[1:] and server.cwd == launch.cwd
         if not alike or server.container:
             return False
         return server.port == port or bool(listens([server.process], port))
@@ -88,7 +89,7 @@ class AdoptedProcess(Adopted):
     def check_startable(self) -> None:
         super().check_startable()
         self._check_script()
-        command = self._command()
+        command = command_in(self.release.launch.argv)
         if command and command.is_module and self._lacks(package := command.entry.partition(".")[0]):
             raise self._gone(f"the package {package} of {self.release.launch.program}")
 
@@ -175,10 +176,3 @@ class AdoptedProcess(Adopted):
             elif not (parent and is_named(parent, _MIRRORS_ITS_CHILD)):
                 # Its death could hang up the terminal, or close a pipe, under a server that is still draining.
                 loop.process.signal(signal.SIGSTOP)
-
-    def read_log_from(self, since: float) -> None:
-        for tail in self._tails:
-            tail.rewind()
-
-    def log(self) -> str:
-        return "".join(tail.read() for tail in self._tails)

@@ -11,7 +11,8 @@ from .._core.errors import DeployError
 from .._host.ports import listens
 from .._host.processes import Process
 from .._records.instance import Instance
-from .._records.release import Launch, Release
+from .._records.release import Release
+from .log_file import LogTail
 
 # SGLang drains with no deadline of its own.
 STOP_GRACE = 30
@@ -22,6 +23,8 @@ class Service(abc.ABC):
         self.instance = instance
         self.release = release
         self._since = time.time()
+        # The files that the server prints to, unless systemd or a container engine keeps its log.
+        self._tails: list[LogTail] = []
 
     @abc.abstractmethod
     def main_process(self) -> Process | None:
@@ -39,9 +42,9 @@ class Service(abc.ABC):
     def stop(self, grace: float = STOP_GRACE) -> None:
         """End every process, and keep the server from coming back at boot. Safe to repeat."""
 
-    @abc.abstractmethod
     def log(self) -> str:
         """Return what the server has printed since this object was made."""
+        return "".join(tail.read() for tail in self._tails)
 
     def holds_port(self) -> bool | None:
         """Say whether the port leads to this server, or None where that cannot be seen."""
@@ -50,6 +53,8 @@ class Service(abc.ABC):
     def read_log_from(self, since: float) -> None:
         """Have `log` reach back to an earlier time, as nearly as it can."""
         self._since = since
+        for tail in self._tails:
+            tail.rewind()
 
     def starts_at_boot_as_recorded(self) -> bool:
         return True
@@ -64,7 +69,15 @@ class Service(abc.ABC):
             self.stop()
 
     def check_startable(self) -> None:
-        self._check_launch(self.release.launch)
+        """Ask what the launcher will: it enters the folder as root or as the user, and runs the program as the user."""
+        launch = self.release.launch
+        self._check_files()
+        for path in [launch.program] if os.access(launch.cwd, os.X_OK) else [launch.cwd, launch.program]:
+            if not launch.account.may(os.X_OK, path):
+                raise DeployError(
+                    f"{self.release} could not be started: {launch.account.name} may not use {path}. "
+                    "Open it and the folders above it to that user."
+                )
 
     def _check_files(self, *paths: str) -> None:
         """Look as the server's user too, since root is nobody on an NFS home."""
@@ -78,16 +91,6 @@ class Service(abc.ABC):
         if self.release.adopted and self.main_process():
             advice += ", or give up the way back: stop it yourself, and set dflash_replace to nothing"
         return DeployError(f"{self.release} could not be started: {what} is gone. {advice}.")
-
-    def _check_launch(self, launch: Launch) -> None:
-        """Ask what the launcher will: it enters the folder as root or as the user, and runs the program as the user."""
-        self._check_files(launch.program, launch.cwd)
-        for path in [launch.program] if os.access(launch.cwd, os.X_OK) else [launch.cwd, launch.program]:
-            if not launch.account.may(os.X_OK, path):
-                raise DeployError(
-                    f"{self.release} could not be started: {launch.account.name} may not use {path}. "
-                    "Open it and the folders above it to that user."
-                )
 
     def launcher(self) -> list[str]:
         """Return a command that becomes the recorded server. Only paths appear in it."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import fcntl
 import os
-import subprocess
 import sys
 import time
 from typing import BinaryIO
 
 from .._core.rotating import rotate
+from .._host.commands import start_daemon
 from .._records.instance import Instance
 
 _MOST_BYTES = 50 << 20
@@ -26,9 +26,7 @@ def open_log(instance: Instance, release_id: str) -> BinaryIO:
 
 def start_keeper(instance: Instance, release_id: str) -> None:
     agent = [os.path.realpath(sys.executable), "-I", str(instance.layout.agent)]
-    quiet = subprocess.DEVNULL
-    command = [*agent, "keep-log", instance.name, release_id]
-    subprocess.Popen(command, cwd="/", stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
+    start_daemon([*agent, "keep-log", instance.name, release_id])
 
 
 def keep_log(instance: Instance, release_id: str) -> None:

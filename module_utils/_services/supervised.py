@@ -6,7 +6,6 @@ import contextlib
 import os
 import shlex
 import signal
-import subprocess
 import sys
 from pathlib import Path
 
@@ -15,6 +14,7 @@ from .._core.layout import Layout
 from .._core.payload import render
 from .._core.settings import LONGEST_DRAIN
 from .._core.waiting import wait_until
+from .._host.commands import start_daemon
 from .._host.processes import Process, all_processes, boot_id, end_tree, with_descendants
 from .._records.instance import Instance
 from .._records.release import Release
@@ -41,7 +41,7 @@ class Supervised(Service):
     def __init__(self, instance: Instance, release: Release) -> None:
         super().__init__(instance, release)
         self._folder = instance.folder / "supervisord" / release.id
-        self._tail = LogTail(instance.folder / "logs" / f"{release.id}.log")
+        self._tails = [LogTail(instance.folder / "logs" / f"{release.id}.log")]
 
     def _is_our_supervisord(self, process: Process) -> bool:
         with contextlib.suppress(OSError):
@@ -86,14 +86,7 @@ class Supervised(Service):
         write_atomically(self._folder / "start", f"exec {shlex.join(self.launcher())}\n".encode())
         library = supervisor_library(self.instance.layout)
         with self.instance.log_file(self.release.id).open("ab") as log:
-            pid = subprocess.Popen(
-                [sys.executable, "-I", "-c", _RUN_SUPERVISORD, library, _CONFIG_FLAG],
-                cwd=self._folder,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            ).pid
+            pid = start_daemon([sys.executable, "-I", "-c", _RUN_SUPERVISORD, library, _CONFIG_FLAG], log, self._folder)
         # A full disk must not keep a server from being restored.
         with contextlib.suppress(OSError):
             write_record(self._folder / "started.json", {"pid": pid, "boot": boot_id()})
@@ -110,9 +103,3 @@ class Supervised(Service):
     def alterations(self) -> list[str]:
         library = supervisor_library(self.instance.layout)
         return [] if library.is_dir() else [f"{library} is missing, so the server could not start again. Deploy again."]
-
-    def read_log_from(self, since: float) -> None:
-        self._tail.rewind()
-
-    def log(self) -> str:
-        return self._tail.read()
