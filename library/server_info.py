@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from ..module_utils._adoption.first_look import first_look
+from ..module_utils._adoption.server_info import server_info
 from ..module_utils._core.module import run_module
 
 DOCUMENTATION = """
@@ -31,4 +31,4 @@ needs_root:
 """
 
 if __name__ == "__main__":
-    run_module({}, lambda module: first_look())
+    run_module({}, lambda module: server_info())

@@ -16,8 +16,8 @@ from .._host.accounts import Account
 from .._host.processes import Process, with_descendants
 from .._records.release import Footprint, Launch, Profile, Release, identity
 from .capture import capture_launch
-from .keepers import Keeper, keeper_of
 from .live_settings import options_of
+from .managers import Manager, manager_of
 from .running import RunningServer
 
 # The rest of an environment belongs to the old engine's installation, or to someone's shell.
@@ -27,7 +27,7 @@ _CARRIED = (
     *("OMP_NUM_THREADS", "GLOO_SOCKET_IFNAME", "DO_NOT_TRACK"),
 )
 # These differ at each start, and the server is still the same.
-_PASSING = (
+_PER_START = (
     *("INVOCATION_ID", "JOURNAL_STREAM", "SYSTEMD_*", "MANAGERPID*", "MAINPID", "WATCHDOG_*", "LISTEN_*"),
     *("MEMORY_PRESSURE_*", "NOTIFY_SOCKET", "HOSTNAME", "TMUX*", "STY", "WINDOW", "TERMCAP", "OLDPWD", "_"),
 )
@@ -35,7 +35,7 @@ _PASSING = (
 
 def adopt(server: RunningServer, gpus: Sequence[Gpu]) -> Release:
     try:
-        keeper = keeper_of(server)
+        manager = manager_of(server)
         launch = capture_launch(server.process)
     except PermissionError as error:
         raise DeployError(
@@ -46,9 +46,9 @@ def adopt(server: RunningServer, gpus: Sequence[Gpu]) -> Release:
     if vllm.whole_number(options, "nnodes") > 1:
         raise DeployError(f"{server} is one part of a model that spans several hosts, which is not supported.")
     env, visible = launch.env, launch.env.get("CUDA_VISIBLE_DEVICES")
-    if server.host_view and keeper.container:
+    if server.host_view and manager.container:
         env, visible = server.host_view.environment(env), server.host_view.visible_gpus(env)
-        launch = replace(launch, account=_account_on_host(server.process, keeper.container.engine.owner))
+        launch = replace(launch, account=_account_on_host(server.process, manager.container.engine.owner))
     env = {name: value for name, value in env.items() if _matches(name, _CARRIED)}
     key_in_env = env.pop("VLLM_API_KEY", None)
     if key_in_env and server.command.engine == "vllm":
@@ -56,13 +56,13 @@ def adopt(server: RunningServer, gpus: Sequence[Gpu]) -> Release:
     chosen = _gpus_of(server, visible, gpus)
     profile = Profile(options, env, chosen)
     return Release(
-        id=_id_for(launch, keeper, profile),
+        id=_id_for(launch, manager, profile),
         engine=server.command.engine,
         launch=launch,
         endpoint=vllm.endpoint_of(options),
         profile=profile,
         footprint=Footprint(chosen),
-        **vars(keeper),
+        **vars(manager),
     ).as_adopted()
 
 
@@ -70,17 +70,17 @@ def _matches(name: str, patterns: Sequence[str]) -> bool:
     return any(fnmatch.fnmatchcase(name, pattern) for pattern in patterns)
 
 
-def _id_for(launch: Launch, keeper: Keeper, profile: Profile) -> str:
+def _id_for(launch: Launch, manager: Manager, profile: Profile) -> str:
     """Name the server by what a stop and a restore leave the same. Its log file, for one, may change."""
-    env = {name: value for name, value in (keeper.loop or launch).env.items() if not _matches(name, _PASSING)}
-    if keeper.unit:
+    env = {name: value for name, value in (manager.loop or launch).env.items() if not _matches(name, _PER_START)}
+    if manager.unit:
         # A unit may be given another user, or make another container, at each start.
-        kept_by: object = [keeper.unit.name, keeper.unit.boot_links, keeper.unit.user and keeper.unit.user.uid]
-    elif keeper.program:
-        kept_by = identity(keeper.program)
+        run_by: object = [manager.unit.name, manager.unit.boot_links, manager.unit.user and manager.unit.user.uid]
+    elif manager.program:
+        run_by = identity(manager.program)
     else:
-        kept_by = [launch.account.uid, keeper.loop and keeper.loop.argv, keeper.container and keeper.container.name]
-    return short_digest([keeper.runner, kept_by, launch.argv, launch.cwd, env, profile.options])
+        run_by = [launch.account.uid, manager.loop and manager.loop.argv, manager.container and manager.container.name]
+    return short_digest([manager.runner, run_by, launch.argv, launch.cwd, env, profile.options])
 
 
 def _account_on_host(server: Process, engine_owner: Account) -> Account:

@@ -9,7 +9,7 @@ import re
 
 from .._host.ports import listening_addresses
 from .._host.processes import Process
-from .lineage import Script, is_named, is_prompt, is_shell, is_wrapper, script_in
+from .process_tree import Script, is_named, is_prompt, is_shell, is_wrapper, script_in
 from .scripts import text_of
 
 _INTERPRETER = re.compile(r"python[\d.]*t?|perl|ruby|node")

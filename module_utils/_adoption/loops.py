@@ -14,7 +14,7 @@ from .._host.processes import Process, all_processes, with_descendants
 from .._records.release import Launch
 from .capture import capture_launch
 from .launchers import launchers, script_of
-from .lineage import Script, age, is_shell, strangers
+from .process_tree import Script, age, is_shell, unrelated_processes
 from .scripts import loops_in, path_of, text_of
 from .titles import original_environment
 
@@ -39,7 +39,7 @@ def loops_around(server: Process) -> list[Loop]:
     loops: list[Loop] = []
     chain = [server, *launchers(server)]
     for child, process in zip(chain, chain[1:]):
-        others = strangers(server, with_descendants([process]) - set(chain))
+        others = unrelated_processes(server, with_descendants([process]) - set(chain))
         # One that has gone on to other work, or whose inner loop we have found, is not minding this server.
         moved_on = any(each.parent == process.pid and age(each) > age(child) for each in others)
         if moved_on or (others and loops):
@@ -89,7 +89,7 @@ def _is_whole_script(server: Process, subshell: Process, text: str) -> bool:
     if (parent and parent.argv() == subshell.argv()) or not loops_in(text) - {"for"}:
         return False
     group = {each for each in all_processes() if each.group == subshell.group}
-    return not strangers(server, group - set(subshell.ancestors()))
+    return not unrelated_processes(server, group - set(subshell.ancestors()))
 
 
 def _first_folder(loop: Launch, server_env: dict[str, str], script: Script, path: str | None) -> str:

@@ -16,7 +16,7 @@ from .._host.processes import Process, with_descendants
 from .._host.supervisor import Control
 from .._records.release import Hold, Program
 from .launchers import is_supervisord, launchers
-from .lineage import strangers
+from .process_tree import unrelated_processes
 from .titles import original_environment
 
 _USUAL_CONFIGS = (
@@ -58,7 +58,7 @@ def program_of(server: Process) -> Program | None:
     if not entries:
         return None
     group, name = entries[0]["group"], entries[0]["name"]
-    for other in strangers(server, with_descendants([child])):
+    for other in unrelated_processes(server, with_descendants([child])):
         if addresses := listening_addresses(other):
             raise DeployError(
                 f"Stopping the supervisord program {name} would also stop {other}, which listens on port "

@@ -16,7 +16,7 @@ from .._host.ports import listens
 from .._host.processes import Process, all_processes
 from .containers import RunningContainer
 from .host_view import HostView
-from .lineage import age
+from .process_tree import age
 from .titles import is_unreadable_server, server_command
 
 

@@ -8,7 +8,7 @@ import re
 
 from .._host.impersonation import as_user
 from .._host.processes import Process
-from .lineage import Script
+from .process_tree import Script
 
 _LONGEST = 1 << 18
 _PREFIXES = re.compile(r"""(\s*((do|then|else|elif|if|while|until|!|\{)(?=\s|$)|\w+=("[^"]*"?|'[^']*'?|\S*)))*""")

@@ -10,7 +10,7 @@ from .._host.commands import run
 from .._host.processes import Process
 from .._records.release import Terminal
 from .launchers import launchers
-from .lineage import is_multiplexer
+from .process_tree import is_multiplexer
 from .titles import original_environment
 
 

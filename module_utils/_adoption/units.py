@@ -12,7 +12,7 @@ from .._host.ports import listening_addresses
 from .._host.processes import Process
 from .._host.systemd import SystemdUnit
 from .launchers import launchers
-from .lineage import strangers, wrappers
+from .process_tree import unrelated_processes, wrappers
 
 # People log in through these, so what runs inside was started by hand. Our guard restores such servers.
 _LOGINS = re.compile(
@@ -45,7 +45,7 @@ def owning_unit(server: Process) -> SystemdUnit | None:
     if unit.main_process() in (server, *wrappers(server), *launchers(server)):
         return unit
     members = unit.members()
-    return unit if server in members and not strangers(server, members) else None
+    return unit if server in members and not unrelated_processes(server, members) else None
 
 
 def may_start_at_boot(server: Process) -> SystemdUnit | None:
@@ -88,4 +88,5 @@ def _other_programs(unit: SystemdUnit, server: Process) -> list[Process]:
     members = unit.members()
     # After `front-end & exec server`, the front end is the server's child.
     children = [each for each in members if each.parent == server.pid and not each.forked]
-    return [each for each in (*strangers(server, members), *children) if not _WORKER.search(" ".join(each.argv()))]
+    others = [*unrelated_processes(server, members), *children]
+    return [each for each in others if not _WORKER.search(" ".join(each.argv()))]

@@ -14,7 +14,7 @@ from .._core.layout import Layout
 from .._records.instance import Instance
 from .._services.handover import receive
 from .._services.launcher import become_server
-from .._services.log_keeper import keep_log
+from .._services.log_rotation import rotate_while_open
 from .watch import watch
 
 PAYLOAD = "payload.json"
@@ -25,10 +25,10 @@ def main() -> None:
     commands = parser.add_subparsers(dest="command", required=True)
     launch = commands.add_parser("launch", help="become a release's server")
     guard = commands.add_parser("guard", help="see a pending cutover to its end")
-    keeper = commands.add_parser("keep-log", help="rotate a restored server's log while it runs")
-    for command in (launch, guard, keeper):
+    rotation = commands.add_parser("keep-log", help="rotate a restored server's log while it runs")
+    for command in (launch, guard, rotation):
         command.add_argument("instance")
-    for command in (launch, keeper):
+    for command in (launch, rotation):
         command.add_argument("release")
     commands.add_parser("receive", help="become a server that is being restored in a terminal").add_argument("address")
     arguments = parser.parse_args()
@@ -40,7 +40,7 @@ def main() -> None:
             payload.receive(json.loads(pkgutil.get_data(__name__, PAYLOAD) or ""))
             watch(instance)
         elif arguments.command == "keep-log":
-            keep_log(instance, arguments.release)
+            rotate_while_open(instance, arguments.release)
         else:
             become_server(instance.release(arguments.release))
     except (DeployError, OSError) as error:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from .._adoption.running import server_among
 from .._adoption.titles import original_argv
-from .._balancers.standing import complaints
+from .._balancers.health import balancer_problems
 from .._core.errors import DeployError
 from .._core.settings import Settings
 from .._host.ports import listens
@@ -19,7 +19,7 @@ from .._services.base import Service
 def drift_of(service: Service) -> list[str]:
     """For a release of ours. An adopted server is the operator's to change."""
     instance, release = service.instance, service.release
-    found = [*_on_the_port(service), *service.alterations(), *changed_files(instance, release), *_rivals(instance)]
+    found = [*_on_the_port(service), *service.drift(), *changed_files(instance, release), *_rivals(instance)]
     if Release.id_for(release.runner, release.launch) != release.id:
         found.append(f"{instance.release_file(release.id)} has been edited. Undo that, and use dflash_vllm_args.")
     if not instance.layout.agent.exists():
@@ -34,7 +34,7 @@ def drift_of(service: Service) -> list[str]:
 def balancer_drift(instance: Instance, settings: Settings, port: int) -> list[str]:
     if instance.out_of_service.exists():
         return ["A cutover has left it out of its balancers. If the guard does not put it back, deploy again."]
-    return complaints(settings, port)
+    return balancer_problems(settings, port)
 
 
 def _on_the_port(service: Service) -> list[str]:

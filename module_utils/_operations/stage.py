@@ -21,7 +21,7 @@ from .._gpus.driver import TORCH_RECORD, check_driver
 from .._gpus.nvidia import system_memory
 from .._host.accounts import Account
 from .._host.ports import check_address
-from .._planning.fit import rooms_after_stop
+from .._planning.fit import memory_after_stop
 from .._planning.plan import Placement, plan_release
 from .._records.fingerprints import note_files
 from .._records.instance import Instance
@@ -126,8 +126,8 @@ def _placement(instance: Instance, found: Survey, service_manager: str) -> Place
     usable = (home for home in homes if home and os.path.isdir(home) and account.may(os.W_OK, home))
     home = next(usable, str(instance.folder / f"home-{account.uid}"))
     pids = {process.pid for process in service_for(instance, old).processes()} if old else set()
-    rooms = rooms_after_stop(found.gpus, pids, old.footprint.gpus if old else [])
-    return Placement(service_manager, account, home, rooms, system_memory()["total_mib"])
+    cards = memory_after_stop(found.gpus, pids, old.footprint.gpus if old else [])
+    return Placement(service_manager, account, home, cards, system_memory()["total_mib"])
 
 
 def _make_home(placement: Placement) -> None:

@@ -22,7 +22,7 @@ from . import speculation
 from .builder import LaunchBuilder
 from .context import check_context
 from .differences import note_differences
-from .fit import UTILIZATION, Room, fit, warn_of_unified_memory
+from .fit import UTILIZATION, GpuMemory, fit, warn_of_unified_memory
 from .need import Estimate
 
 _SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
@@ -37,7 +37,7 @@ class Placement:
     runner: str
     account: Account
     home: str
-    rooms: Mapping[str, Room] = field(default_factory=dict)
+    cards: Mapping[str, GpuMemory] = field(default_factory=dict)
     system_mib: int = 0
 
 
@@ -180,9 +180,9 @@ def _gpus(builder: LaunchBuilder, found: Survey) -> list[str]:
 def _fit(builder: LaunchBuilder, placement: Placement, uuids: list[str]) -> list[str]:
     if not uuids:
         return ["not checked, because dflash_device is cpu"]
-    if any(uuid not in placement.rooms for uuid in uuids):
+    if any(uuid not in placement.cards for uuid in uuids):
         return warn_of_unified_memory(builder, placement.system_mib)
-    return fit(builder, [placement.rooms[uuid] for uuid in uuids])
+    return fit(builder, [placement.cards[uuid] for uuid in uuids])
 
 
 def _check_probes(builder: LaunchBuilder, settings: Settings) -> None:

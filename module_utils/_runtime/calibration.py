@@ -18,7 +18,7 @@ from .._core.secrets import redact
 from .._drafter.spelling import HOLDS_GUESSES
 from .._engines.client import Endpoint, RequestError
 from .._engines.logs import relevant_lines
-from .._gpus.spare import roomiest_gpu, spare_bytes
+from .._gpus.free_memory import gpu_with_most_free, usable_ram
 
 MOST_PROMPTS = 64
 MOST_TOKENS = 4096
@@ -85,7 +85,7 @@ class Calibrator:
                 "replies": self._replies(self.server, prompts, length, deadline) if self.server else None,
                 "cache": str(self.cache),
             }
-            gpu, gpu_bytes = roomiest_gpu()
+            gpu, gpu_bytes = gpu_with_most_free()
             if gpu:
                 # The card may fill up meanwhile, or admit only one process.
                 with contextlib.suppress(_Crash):
@@ -108,7 +108,7 @@ class Calibrator:
         return replies
 
     def _run(self, job: Json, deadline: float, gpu: str, gpu_bytes: int) -> Json:
-        limits = {"seconds": deadline - time.monotonic(), "spare_bytes": spare_bytes(), "spare_gpu_bytes": gpu_bytes}
+        limits = {"seconds": deadline - time.monotonic(), "spare_bytes": usable_ram(), "spare_gpu_bytes": gpu_bytes}
         env = {
             **os.environ,
             # CUDA reads this only once, and any import may be what starts it.

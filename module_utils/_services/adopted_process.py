@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._adoption.launchers import waiting_prompt
-from .._adoption.lineage import is_named
 from .._adoption.loops import Loop, loops_around
+from .._adoption.process_tree import is_named
 from .._adoption.running import RunningServer, running_servers
 from .._adoption.titles import command_in, original_argv
 from .._adoption.units import owning_unit
@@ -25,7 +25,7 @@ from .adopted import Adopted
 from .base import STOP_GRACE
 from .launcher import spawn
 from .log_file import LogTail
-from .log_keeper import open_log, start_keeper
+from .log_rotation import open_log, start_log_rotation
 from .windows import start_in_window
 
 # How long a script may spend on other things before it starts its server.
@@ -145,7 +145,7 @@ class AdoptedProcess(Adopted):
             with contextlib.suppress(OSError):
                 output = files.enter_context(open_log(self.instance, self.release.id)).fileno()
                 if not (launch.stdout and launch.stderr):
-                    start_keeper(self.instance, self.release.id)
+                    start_log_rotation(self.instance, self.release.id)
             return Process.find(spawn(launch, output).pid)
 
     def stop(self, grace: float = STOP_GRACE) -> None:

@@ -59,7 +59,7 @@ class Service(abc.ABC):
     def starts_at_boot_as_recorded(self) -> bool:
         return True
 
-    def alterations(self) -> list[str]:
+    def drift(self) -> list[str]:
         """Say what someone has done to the files that run a server of ours, and how to mend it."""
         return []
 

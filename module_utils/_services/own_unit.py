@@ -48,7 +48,7 @@ class OwnUnit(Service):
         command = " ".join(map(systemd.quote, self.launcher()))
         return render("dflash-vllm.service", release=self.release.id, command=command, grace=LONGEST_DRAIN)
 
-    def alterations(self) -> list[str]:
+    def drift(self) -> list[str]:
         if not self._installed():
             return [f"{self._file} is missing, masked, or another release's. Deploy again."]
         text, found = self._file.read_text(), []

@@ -100,6 +100,6 @@ class Supervised(Service):
         with contextlib.suppress(OSError):
             (self._folder / "started.json").unlink()
 
-    def alterations(self) -> list[str]:
+    def drift(self) -> list[str]:
         library = supervisor_library(self.instance.layout)
         return [] if library.is_dir() else [f"{library} is missing, so the server could not start again. Deploy again."]

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._adoption import adopt
-from ansible_collections.dflash.deploy.plugins.module_utils._adoption.keepers import Keeper
+from ansible_collections.dflash.deploy.plugins.module_utils._adoption.managers import Manager
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._core.serial import to_json
 from ansible_collections.dflash.deploy.plugins.module_utils._gpus.nvidia import Gpu, GpuProcess
@@ -116,8 +116,8 @@ def test_a_release_of_ours_has_the_same_id(path):
 @pytest.mark.parametrize("path", releases_by("sglang"))
 def test_the_same_server_is_adopted_under_the_same_id(path):
     release = opened(path)
-    keeper = Keeper(**{field.name: getattr(release, field.name) for field in fields(Keeper)})
-    assert adopt._id_for(release.launch, keeper, release.profile) == release.id == path.stem
+    manager = Manager(**{field.name: getattr(release, field.name) for field in fields(Manager)})
+    assert adopt._id_for(release.launch, manager, release.profile) == release.id == path.stem
 
 
 def planned_over(old, like, **values):
@@ -159,7 +159,7 @@ def test_the_unit_that_it_wrote_does_not_count_as_edited(tmp_path, monkeypatch):
 
     def drift():
         # This machine need not have the host's Python.
-        return [each for each in service.alterations() if not each.startswith("/usr/bin/python")]
+        return [each for each in service.drift() if not each.startswith("/usr/bin/python")]
 
     assert drift() == []
     unit.write_text(unit.read_text().replace("Restart=always", "Restart=no"))

@@ -9,7 +9,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._engines.options imp
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.recognise import recognise
 from ansible_collections.dflash.deploy.plugins.module_utils._gpus.nvidia import Gpu, GpuProcess
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
-from ansible_collections.dflash.deploy.plugins.module_utils._planning.fit import rooms_after_stop
+from ansible_collections.dflash.deploy.plugins.module_utils._planning.fit import memory_after_stop
 from ansible_collections.dflash.deploy.plugins.module_utils._planning.plan import Placement, plan_release
 from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Footprint, Launch, Profile, Release
 from ansible_collections.dflash.deploy.plugins.module_utils._records.survey import Survey
@@ -66,8 +66,8 @@ def plan(flags=None, gpus=(), old=None, staged=None, placed=None, **values):
         options, dropped, uuids = translation.options, translation.dropped, [gpu.uuid for gpu in gpus]
         launch, endpoint = Launch("python", [], {}, "/", _ACCOUNT), vllm.endpoint_of(options)
         old = Release("old", "sglang", "process", launch, endpoint, Profile(options, {}, uuids), Footprint(uuids))
-    rooms = rooms_after_stop(gpus, {OLD_PID} if old else set(), old.footprint.gpus if old else [])
-    placement = replace(Placement("systemd", _ACCOUNT, "/home/llm", rooms, system_mib=122_000), **placed or {})
+    cards = memory_after_stop(gpus, {OLD_PID} if old else set(), old.footprint.gpus if old else [])
+    placement = replace(Placement("systemd", _ACCOUNT, "/home/llm", cards, system_mib=122_000), **placed or {})
     found = Survey(old, list(gpus), dropped)
     return plan_release(found, replace(STAGED, **staged or {}), placement, *settings_from(**values))
 

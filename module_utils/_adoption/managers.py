@@ -11,8 +11,8 @@ from .._host.systemd import UNIT_PREFIX, boot_links
 from .._records.release import Container, Launch, Program, Terminal, Unit
 from .containers import WAY_OUT, RunningContainer
 from .launchers import launchers
-from .lineage import is_named, lives_for, started_by
 from .loops import Loop, capture_loop, loops_around
+from .process_tree import is_named, lives_for, started_by
 from .programs import program_of
 from .running import RunningServer, running_servers
 from .terminals import terminal_of
@@ -22,7 +22,7 @@ _OTHER_SUPERVISORS = re.compile(r"runsv|s6-supervise|supervise|supervise-daemo.*
 
 
 @dataclass(frozen=True)
-class Keeper:
+class Manager:
     runner: str
     unit: Unit | None = None
     loop: Launch | None = None
@@ -32,18 +32,18 @@ class Keeper:
     container: Container | None = None
 
 
-def keeper_of(server: RunningServer) -> Keeper:
+def manager_of(server: RunningServer) -> Manager:
     if server.container:
         return _of_container(server, server.container)
     # supervisord outlives its programs, even as the first process of a container.
     if program := program_of(server.process):
-        return Keeper("program", program=program)
+        return Manager("program", program=program)
     _refuse_ending_our_container(server, server.process)
     starter = started_by(server.process)
     if starter and is_named(starter, _OTHER_SUPERVISORS):
         raise DeployError(f"{server} is kept running by {starter}, which is not supported: {WAY_OUT}.")
     if unit := _unit_of(server, server.process):
-        return Keeper("unit", unit)
+        return Manager("unit", unit)
     loops = loops_around(server.process)
     for loop in loops:
         _refuse_ending_our_container(server, loop.process)
@@ -51,12 +51,12 @@ def keeper_of(server: RunningServer) -> Keeper:
     launch = capture_loop(server.process, loops)
     user = launch.account if launch else server.process.account()
     marks = [loop.mark for loop in loops]
-    return Keeper("process", loop=launch, respawners=marks, terminal=terminal_of(server.process, user.uid))
+    return Manager("process", loop=launch, respawners=marks, terminal=terminal_of(server.process, user.uid))
 
 
-def _refuse_ending_our_container(server: RunningServer, doomed: Process) -> None:
+def _refuse_ending_our_container(server: RunningServer, to_stop: Process) -> None:
     init = Process.find(1)
-    if init and lives_for(init, doomed):
+    if init and lives_for(init, to_stop):
         raise DeployError(
             f"{server} is what this container exists to run, so stopping it would end the container and the "
             "deploy. Deploy to the machine that runs the container, or have its entrypoint start the server "
@@ -93,7 +93,7 @@ def _unit_of(server: RunningServer, member: Process) -> Unit | None:
     return None if unit.show("Transient") == "yes" else Unit(unit.name, links, unit.user)
 
 
-def _of_container(server: RunningServer, container: RunningContainer) -> Keeper:
+def _of_container(server: RunningServer, container: RunningContainer) -> Manager:
     details = container.details
     init = Process.find(details["State"]["Pid"])
     subject = f"{server} runs in the container {container.name}"
@@ -109,9 +109,9 @@ def _of_container(server: RunningServer, container: RunningContainer) -> Keeper:
     # Docker's monitors all hang in Docker's own units.
     members = [*container.clients(), *([container.monitor] if container.monitor.name == "conmon" else [])]
     if unit := next(filter(None, (_unit_of(server, member) for member in members)), None):
-        return Keeper("container unit", unit, container=container.record())
+        return Manager("container unit", unit, container=container.record())
     if details["HostConfig"].get("AutoRemove"):
         raise DeployError(
             f"{subject}, which was made with --rm and would be deleted by a stop. Run it without --rm, or {WAY_OUT}."
         )
-    return Keeper("container", container=container.record())
+    return Manager("container", container=container.record())

@@ -7,7 +7,7 @@ from .._core.settings import Settings
 from .rotation import balancer_at, own_backends
 
 
-def complaints(settings: Settings, port: int) -> list[str]:
+def balancer_problems(settings: Settings, port: int) -> list[str]:
     found = []
     for url in settings.balancers:
         try:

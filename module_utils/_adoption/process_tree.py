@@ -77,7 +77,7 @@ def started_by(server: Process) -> Process | None:
     return Process.find([server, *wrappers(server)][-1].parent)
 
 
-def strangers(server: Process, among: Iterable[Process]) -> list[Process]:
+def unrelated_processes(server: Process, among: Iterable[Process]) -> list[Process]:
     """Return the processes that are neither the server's, nor its launchers, nor write its log."""
     launchers = itertools.takewhile(lambda each: is_wrapper(each) or is_multiplexer(each), server.ancestors())
     others = set(among) - with_descendants([server]) - set(launchers)

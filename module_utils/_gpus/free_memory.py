@@ -19,8 +19,8 @@ _V2 = ("memory.max", "memory.current", "inactive_file")
 _V1 = ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_inactive_file")
 
 
-def spare_bytes() -> int:
-    """In a container /proc/meminfo tells of the outer host, so its limit counts too."""
+def usable_ram() -> int:
+    """Return bytes. In a container /proc/meminfo tells of the outer host, so its limit counts too."""
     free = [system_memory()["available_mib"] << 20]
     own = re.search(r"^0::/(.*)", Path("/proc/self/cgroup").read_text(), re.MULTILINE)
     group = Path(own[1] if own else "")
@@ -32,14 +32,14 @@ def spare_bytes() -> int:
     return int(_SHARE * min(free))
 
 
-def roomiest_gpu() -> tuple[str, int]:
-    """Return its UUID and its spare bytes. A card that gives no figure has none to spare."""
-    spare = {"": 0}
+def gpu_with_most_free() -> tuple[str, int]:
+    """Return its UUID and the bytes that may be taken. A card that gives no figure has none."""
+    usable = {"": 0}
     with contextlib.suppress(DeployError):
         for gpu in filter(_is_visible, read_gpus()):
             if gpu.uuid and gpu.total_mib and gpu.used_mib is not None and not gpu.mig:
-                spare[gpu.uuid] = int(_GPU_SHARE * (gpu.total_mib - gpu.used_mib - gpu.reserved_mib)) << 20
-    return max(spare.items(), key=lambda each: each[1])
+                usable[gpu.uuid] = int(_GPU_SHARE * (gpu.total_mib - gpu.used_mib - gpu.reserved_mib)) << 20
+    return max(usable.items(), key=lambda each: each[1])
 
 
 def _is_visible(gpu: Gpu) -> bool:

@@ -1,4 +1,4 @@
-"""A first look at a host, before anything is known of what the operator wants."""
+"""A host's servers and GPUs, before anything is known of what the operator wants."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from .._gpus.nvidia import read_gpus
 from .running import RunningServer, running_servers
 
 
-def first_look() -> Json:
+def server_info() -> Json:
     try:
         gpus, no_gpus = [{"name": gpu.name, "total_mib": gpu.total_mib} for gpu in read_gpus()], None
     except DeployError as error:

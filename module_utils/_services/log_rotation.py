@@ -24,12 +24,12 @@ def open_log(instance: Instance, release_id: str) -> BinaryIO:
     return log
 
 
-def start_keeper(instance: Instance, release_id: str) -> None:
+def start_log_rotation(instance: Instance, release_id: str) -> None:
     agent = [os.path.realpath(sys.executable), "-I", str(instance.layout.agent)]
     start_daemon([*agent, "keep-log", instance.name, release_id])
 
 
-def keep_log(instance: Instance, release_id: str) -> None:
+def rotate_while_open(instance: Instance, release_id: str) -> None:
     """Return once nothing writes to the log, or its release has been removed."""
     path = instance.folder / "logs" / f"{release_id}.log"
     with path.open("ab") as log:
