@@ -24,6 +24,10 @@ class ActionModule(Action):
         # Each play of a playbook may check the settings again.
         is_continued = run and run.settings.operation == operation
         (replace(run, settings=checked) if run and is_continued else HostRun(checked)).save(self.host)
+        # A host that failed in an earlier play runs no task, but keeps its place in Ansible's batches.
+        for host in set(variables["ansible_play_hosts_all"]) - set(variables["ansible_play_hosts"]):
+            if not (earlier := HostRun.of(host)) or earlier.settings.operation != operation:
+                HostRun(checked, failure="It had failed in an earlier play.").save(host)
         return {"settings": asdict(checked)}
 
     def _names(self) -> list[str]:

@@ -17,6 +17,7 @@ extends_documentation_fragment:
   - dflash.deploy.common
   - dflash.deploy.common.switching
 options:
+  rollout_halted: {type: bool, description: The summary then fails this host as one that was undone.}
   rollback_to: {type: str, description: Overrides C(dflash_rollback_to).}
 """
 
@@ -32,4 +33,4 @@ def switch(module: Module) -> Json:
 
 
 if __name__ == "__main__":
-    run_module({**SETTINGS_ARGUMENT, "caller": {"type": "dict"}}, switch)
+    run_module({**SETTINGS_ARGUMENT, "caller": {"type": "dict"}, "rollout_halted": {"type": "bool"}}, switch)

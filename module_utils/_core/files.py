@@ -64,8 +64,9 @@ def write_atomically(path: Path, content: bytes, mode: int = PUBLIC) -> None:
     sync(path.parent)
 
 
-def write_record(path: Path, record: Json, mode: int = PRIVATE, format: int = 1) -> None:
-    text = json.dumps({"format": format, **record}, indent=2)
+def write_record(path: Path, record: Json, mode: int = PRIVATE) -> None:
+    """The record has format 1 unless it says otherwise."""
+    text = json.dumps({"format": 1, **record}, indent=2)
     write_atomically(path, f"{text}\n".encode(), mode)
 
 

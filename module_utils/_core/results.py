@@ -42,7 +42,7 @@ class Outcome:
     def as_result(self) -> Json:
         """Playbooks ask whether a key is defined, so one that does not apply is left out."""
         result = {name: value for name, value in to_json(self).items() if value is not None}
-        if self.phases is not None:
+        if self.phases is not None or self.measured:
             result["outage_seconds"] = self.outage_seconds
         if not self.failed:
             del result["failed"]

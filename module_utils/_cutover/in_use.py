@@ -58,13 +58,14 @@ def _with_links(paths: Iterable[Path], root: Path) -> set[Path]:
     waiting, seen = [(path, True) for path in paths], set()
     while waiting:
         path, is_named = waiting.pop()
-        if (path := _real(path)) in seen:
+        # A folder that a link has led to must still be opened if it is named as well.
+        if (path := _real(path), is_named) in seen:
             continue
-        seen.add(path)
+        seen.add((path, is_named))
         with contextlib.suppress(OSError):
             if path.is_symlink():
                 waiting.append((path.parent / os.readlink(path), is_named))
             elif path.is_dir() and is_named:
                 inside = path.rglob("*") if path.parent == root / "models" else path.iterdir()
                 waiting += [(each, False) for each in inside if each.is_symlink()]
-    return seen
+    return {path for path, _ in seen}

@@ -55,7 +55,7 @@ def stage_release(
     instance = Instance.of(settings)
     instance.lock.refuse_if_held()
     found = survey(instance, settings)
-    placement = _placement(instance, found, tools.service_manager)
+    placement = _placement(instance, found, tools.service_manager, Runtime(Path(staged.vllm_command)))
     plan, findings = plan_release(found, staged, placement, settings, secret), Findings()
     if not check_mode:
         _make_home(placement)
@@ -118,7 +118,7 @@ def _check_on_host(
         findings.postponed.append("the drafter's values, and what the old server can do")
 
 
-def _placement(instance: Instance, found: Survey, service_manager: str) -> Placement:
+def _placement(instance: Instance, found: Survey, service_manager: str, runtime: Runtime) -> Placement:
     old = found.old
     account = old.launch.account if old else Account.ours()
     # vLLM keeps its compile caches under HOME, and a service's user often has none.
@@ -127,7 +127,7 @@ def _placement(instance: Instance, found: Survey, service_manager: str) -> Place
     home = next(usable, str(instance.folder / f"home-{account.uid}"))
     pids = {process.pid for process in service_for(instance, old).processes()} if old else set()
     cards = memory_after_stop(found.gpus, pids, old.footprint.gpus if old else [])
-    return Placement(service_manager, account, home, cards, system_memory()["total_mib"])
+    return Placement(service_manager, account, home, runtime.launch, cards, system_memory()["total_mib"])
 
 
 def _make_home(placement: Placement) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from .._core.arguments import Staged
@@ -37,6 +37,8 @@ class Placement:
     runner: str
     account: Account
     home: str
+    # The runtime's own way to run `vllm serve` with these arguments, variables, folder and user.
+    launch: Callable[[list[str], dict[str, str], str, Account], Launch]
     cards: Mapping[str, GpuMemory] = field(default_factory=dict)
     system_mib: int = 0
 
@@ -78,7 +80,7 @@ def plan_release(
 def _release(
     builder: LaunchBuilder, options: Json, placement: Placement, profile: Profile, footprint: Footprint
 ) -> Release:
-    options, env, program = dict(sorted(options.items())), dict(builder.env), builder.staged.vllm_command
+    options, env = dict(sorted(options.items())), dict(builder.env)
     endpoint = vllm.endpoint_of(options)
     # A command line is open to every user of the host.
     if isinstance(keys := options.pop("api-key", None), list) and len(keys) > 1:
@@ -88,8 +90,7 @@ def _release(
     if isinstance(token := options.pop("hf-token", None), str):
         env["HF_TOKEN"] = token
     target = str(options.pop("model"))
-    options = {name: value for name, value in options.items() if to_words({name: value})}
-    launch = Launch(program, [program, "serve", target, *to_words(options)], env, placement.home, placement.account)
+    launch = placement.launch([target, *to_words(options)], env, placement.home, placement.account)
     return Release(
         id=Release.id_for(placement.runner, launch),
         engine="vllm",
@@ -99,7 +100,7 @@ def _release(
         profile=profile,
         footprint=footprint,
         drafter=builder.staged.drafter,
-    ).as_deployed(target, options)
+    ).as_deployed(target, to_words(options))
 
 
 def _profile(found: Survey, staged: Staged, settings: Settings, secret: SecretSettings) -> Profile:

@@ -12,7 +12,6 @@ from .._balancers.out_of_service import OutOfService
 from .._core.errors import DeployError
 from .._core.files import Json, damaged, make_folder, read_record, write_record
 from .._core.layout import SYSTEM_ROOT, Layout
-from .._core.serial import to_json
 from .._core.settings import Settings
 from .history import History
 from .lock import Lock
@@ -58,7 +57,7 @@ class Instance:
         return _load(self.folder / "state.json", State.from_record, STATE_FORMAT) or State()
 
     def save_state(self, state: State) -> None:
-        write_record(self.folder / "state.json", state.to_record(), format=state.format)
+        write_record(self.folder / "state.json", state.to_record())
 
     def release_file(self, release_id: str) -> Path:
         return self.folder / "releases" / f"{release_id}.json"
@@ -84,7 +83,7 @@ class Instance:
 
     def add(self, release: Release) -> None:
         if not self.has(release):
-            write_record(self.release_file(release.id), to_json(release), format=RELEASE_FORMAT)
+            write_record(self.release_file(release.id), release.to_record())
 
     def log_file(self, name: str) -> Path:
         """Engines print their arguments, keys included, so the folder is private."""

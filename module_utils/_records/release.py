@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from .._core.files import Json, short_digest
 from .._core.secrets import secret_values
-from .._core.serial import from_json
+from .._core.serial import from_json, to_json
 from .._engines.client import Endpoint
 from .._engines.options import parse_options
 from .._engines.recognise import ENGINE_NAMES
@@ -147,10 +147,16 @@ class Release:
         if release.runner not in ("systemd", "supervisord"):
             return release.as_adopted()
         # Format 1 has only the command, which was `vllm serve TARGET OPTIONS`.
-        return release.as_deployed(release.launch.argv[2], dict(parse_options(release.launch.argv)[1]))
+        return release.as_deployed(release.launch.argv[2], release.launch.argv[3:])
 
-    def as_deployed(self, target: str, options: Json) -> Release:
-        files = _files_of([self.launch], [self.drafter])
+    def to_record(self) -> Json:
+        """Use format 1 wherever it would be read back the same, so that an older controller can still roll back."""
+        record: Json = to_json(self)
+        older = {name: value for name, value in record.items() if name not in ("origin", "target", "options", "files")}
+        return {"format": 1, **older} if Release.from_record(older) == self else {"format": FORMAT, **record}
+
+    def as_deployed(self, target: str, option_words: list[str]) -> Release:
+        options, files = dict(parse_options(option_words)[1]), _files_of([self.launch], [self.drafter])
         return replace(self, origin=DEPLOYED, target=target, options=options, files=files)
 
     def as_adopted(self) -> Release:

@@ -102,16 +102,13 @@ class State:
             raise ValueError("its releases are not ids")
         return from_json(cls, {**record, "pending": record["pending"]})
 
-    @property
-    def format(self) -> int:
-        """The oldest that can hold it. A guard of format 1 may still be running, and must read on."""
-        return FORMAT if self.pending and self.pending.phases is not None else 1
-
     def to_record(self) -> Json:
+        """Use format 1 wherever it can hold this. A guard of that format may still be running, and must read on."""
         record: Json = to_json(self)
-        if self.pending and self.format == 1:
-            del record["pending"]["phases"]
-        return record
+        if self.pending and self.pending.phases is not None:
+            return {"format": FORMAT, **record}
+        (record["pending"] or {}).pop("phases", None)
+        return {"format": 1, **record}
 
     def gate_of(self, release_id: str | None) -> Gate | None:
         return from_json(Gate, self.passed[release_id]["gate"]) if release_id in self.passed and release_id else None

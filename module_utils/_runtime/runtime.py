@@ -72,6 +72,9 @@ class Runtime:
 
         return memo.recall(["version", *self.identity()], ask)
 
+    def launch(self, arguments: list[str], env: dict[str, str], cwd: str, account: Account) -> Launch:
+        return Launch(str(self.command), [str(self.command), "serve", *arguments], env, cwd, account)
+
     def run_python(self, script: str, *arguments: str, env: dict[str, str], timeout: float) -> str:
         """Return what a script prints in vLLM's own interpreter, with `env` added. Raise CommandError if it fails."""
         python = self._script_interpreter()

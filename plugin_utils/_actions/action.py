@@ -44,7 +44,8 @@ class Action(ActionBase):
         began = time.time()
         try:
             result = self._result()
-        except Exception as error:
+        # A task's timeout is no Exception.
+        except BaseException as error:
             is_lost = isinstance(error, AnsibleConnectionFailure)
             self._record(began, {"failed": True, "unreachable": is_lost, "msg": str(error)})
             raise

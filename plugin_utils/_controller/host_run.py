@@ -36,6 +36,8 @@ class HostRun:
     config_fields: Json | None = None
     guessed: list[str] | None = None
     plan: StagedRelease | None = None
+    # It was rolled back because the rollout halted.
+    undone: bool = False
     # What status, log_info or release_info returned.
     reading: Json | None = None
 
@@ -53,9 +55,8 @@ class HostRun:
         return self.has_weights and not self.failure if self.settings.stops_after == "weights" else bool(self.plan)
 
     @property
-    def switches(self) -> list[Outcome]:
-        """A deploy has two if its rollout was undone."""
-        return [step.outcome for step in self.steps if step.outcome]
+    def last_switch(self) -> Step | None:
+        return next((step for step in reversed(self.steps) if step.outcome), None)
 
 
 def _file(host: str) -> Path:

@@ -44,8 +44,7 @@ def batch(inventory: Container[str], chosen: Sequence[str], hosts: Sequence[str]
 
 
 def _has_failed(run: HostRun) -> bool:
-    cutover = next((step for step in run.steps if step.outcome), None)
-    return not run.deferred and (run.plan is None or bool(cutover and cutover.failed))
+    return not run.deferred and (run.plan is None or bool(run.last_switch and run.last_switch.failed))
 
 
 def _share(amount: str, hosts: int) -> int:

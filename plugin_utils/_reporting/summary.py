@@ -27,9 +27,10 @@ def host_row(run: HostRun) -> Json:
 
 
 def _ending(run: HostRun) -> Json:
-    settings, outcome = run.settings, run.switches[-1] if run.switches else run.plan and run.plan.outcome
+    settings, switch = run.settings, run.last_switch
+    outcome = switch.outcome if switch else run.plan and run.plan.outcome
     alone = _RETRY_ALONE if settings.operation == "rollback" else ""
-    if run.switches and run.unreachable:
+    if switch and run.unreachable:
         problem = "Contact was lost, so what serves there is unknown. Run again once it can be reached."
         return {"result": "UNREACHABLE", "problem": problem + alone}
     if outcome:
@@ -37,7 +38,7 @@ def _ending(run: HostRun) -> Json:
         row = {name: value for name, value in outcome.as_result().items() if name in shown}
         if outcome.failed:
             row["problem"] = " ".join(str(outcome.msg).splitlines()[:2]) + alone
-        elif settings.operation == "deploy" and len(run.switches) > 1:
+        elif run.undone:
             row["problem"] = "It was switched, and then rolled back because the rollout halted."
         elif settings.device == "cpu" and settings.operation == "deploy":
             row["gpu_checks"] = "skipped, because dflash_device is cpu"

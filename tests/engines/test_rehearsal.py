@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -91,7 +92,7 @@ class Build:
         command = str(self.runtime.command)
         staged = Staged(str(model), "acme/model", str(folder / "drafter"), 15, command, self.runtime.version)
         settings = settings_from(vllm_args={**self.args, **(args or {})}, vllm_env=self.env, api_key="sesame-sesame")
-        placement = Placement("systemd", Account.ours(), str(self.home))
+        placement = Placement("systemd", Account.ours(), str(self.home), Runtime(Path(staged.vllm_command)).launch)
         return plan_release(Survey(None, []), staged, placement, *settings).release
 
     def rehearse(self, release):

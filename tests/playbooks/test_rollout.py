@@ -1,5 +1,11 @@
 """The canary, tolerating failed hosts, and undoing a rollout that halted. Each host costs seconds in each run."""
 
+import json
+
+import pytest
+
+from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
+
 EXITS = {"STANDIN_FAULT": "exit-at-start"}
 
 
@@ -43,3 +49,44 @@ def test_the_canary_is_the_first_host_that_switches(controller, add_host):
     run = controller.deploy(dflash_max_failures=1).failed()
 
     assert results(run, controller) == ["FAILED", "FAILED", "halted"]
+
+
+def playbook(controller, *plays):
+    (controller.folder / "own.yml").write_text(json.dumps(plays))
+    return controller.folder / "own.yml"
+
+
+@pytest.mark.slow
+def test_a_host_that_failed_in_an_earlier_play_counts_as_failed_and_is_no_canary(controller, add_host):
+    fleet = fleet_of(3, add_host)
+    controller.group["dflash_serial"] = [1, "100%"]
+    fleet[1].variables["dflash_vllm_env"] = EXITS
+    own = {"hosts": "gpu_hosts", "gather_facts": False, "tasks": [{"fail": {}, "when": "inventory_hostname == 'gpu1'"}]}
+
+    run = controller.run(playbook(controller, own, {"import_playbook": "dflash.deploy.deploy"}), dflash_max_failures=1)
+
+    assert results(run.failed(), controller) == ["FAILED", "FAILED", "halted"]
+
+
+@pytest.mark.slow
+def test_a_canary_that_runs_into_ansibles_task_timeout_halts_the_rollout(controller, add_host):
+    fleet = fleet_of(2, add_host)
+    controller.env["ANSIBLE_TASK_TIMEOUT"] = "20"
+    fleet[0].variables["dflash_vllm_env"] = {"STANDIN_FAULT": "hang-at-start"}
+
+    run = controller.deploy(dflash_serial=1, dflash_start_timeout=25).failed()
+
+    assert results(run, controller) == ["FAILED", "halted"]
+    assert wait_until(lambda: fleet[0].engine() == "sglang" and not fleet[0].instance.state().pending, 60)
+
+
+@pytest.mark.slow
+def test_a_rollback_in_a_play_of_ones_own_is_no_failure(controller, add_host):
+    fleet_of(1, add_host)
+    roles = ["dflash", "survey", "weights", "vllm", "drafter", "vllm/release", "cutover", "cutover/rollback", "summary"]
+    tasks = [
+        {"import_role": {"name": f"dflash.deploy.{name}", "tasks_from": entry or "main", "rolespec_validate": False}}
+        for name, _, entry in (role.partition("/") for role in roles)
+    ]
+    run = controller.run(playbook(controller, {"hosts": "all", "gather_facts": False, "tasks": tasks}))
+    assert results(run.succeeded(), controller) == ["rolled back"]

@@ -80,7 +80,7 @@ class Stage:
         release = Release(
             "new", "vllm", "systemd", launch, Endpoint("127.0.0.1", 8000, "chat"), Profile({}, {}, []), Footprint([])
         )
-        release = release.as_deployed("target", {"speculative-config": {"model": "drafter"}})
+        release = release.as_deployed("target", ["--speculative-config", '{"model": "drafter"}'])
         rehearse(release, Memo(self.folder / "memo", check_mode), findings)
         return findings
 

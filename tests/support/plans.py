@@ -13,6 +13,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._planning.fit import
 from ansible_collections.dflash.deploy.plugins.module_utils._planning.plan import Placement, plan_release
 from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Footprint, Launch, Profile, Release
 from ansible_collections.dflash.deploy.plugins.module_utils._records.survey import Survey
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime.runtime import Runtime
 from tests.support.steps import settings_from
 
 QWEN_27B = {
@@ -67,9 +68,13 @@ def plan(flags=None, gpus=(), old=None, staged=None, placed=None, **values):
         launch, endpoint = Launch("python", [], {}, "/", _ACCOUNT), vllm.endpoint_of(options)
         old = Release("old", "sglang", "process", launch, endpoint, Profile(options, {}, uuids), Footprint(uuids))
     cards = memory_after_stop(gpus, {OLD_PID} if old else set(), old.footprint.gpus if old else [])
-    placement = replace(Placement("systemd", _ACCOUNT, "/home/llm", cards, system_mib=122_000), **placed or {})
+    staged = replace(STAGED, **staged or {})
+    runtime = Runtime(Path(staged.vllm_command))
+    placement = replace(
+        Placement("systemd", _ACCOUNT, "/home/llm", runtime.launch, cards, system_mib=122_000), **placed or {}
+    )
     found = Survey(old, list(gpus), dropped)
-    return plan_release(found, replace(STAGED, **staged or {}), placement, *settings_from(**values))
+    return plan_release(found, staged, placement, *settings_from(**values))
 
 
 def options_of(plan):

@@ -10,6 +10,7 @@ import pytest
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import short_digest
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
+from ansible_collections.dflash.deploy.plugins.module_utils._cutover.in_use import _with_links
 from ansible_collections.dflash.deploy.plugins.module_utils._cutover.pruning import prune
 from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._store.marks import Marks
@@ -79,6 +80,14 @@ def test_a_model_that_a_recorded_server_names_stays_however_it_is_spelt(tmp_path
     Instance(instance.layout, "neighbour").add(replace(template, launch=launch, runner="process").as_adopted())
     prune(instance, keep=2)
     assert ((model / "w").exists(), sorted(os.listdir(instance.layout.blobs))) == (True, [LENT, SHARED])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_model_keeps_its_weights_when_a_link_in_the_servers_home_leads_to_it_too(tmp_path, order):
+    instance = Instance(Layout(tmp_path / "root"), "default")
+    model = lend_a_model(instance)
+    (tmp_path / "model").symlink_to(model)
+    assert instance.layout.blobs / LENT in _with_links([tmp_path, model][::order], instance.layout.root)
 
 
 def test_a_model_that_a_running_server_names_stays_though_no_record_does(tmp_path):

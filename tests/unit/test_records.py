@@ -1,4 +1,5 @@
 import dataclasses
+import json
 import os
 
 import pytest
@@ -6,7 +7,7 @@ import pytest
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo, sha256_of
-from ansible_collections.dflash.deploy.plugins.module_utils._core.results import Outcome
+from ansible_collections.dflash.deploy.plugins.module_utils._core.results import Measured, Outcome
 from ansible_collections.dflash.deploy.plugins.module_utils._core.secrets import redact, secret_values
 from ansible_collections.dflash.deploy.plugins.module_utils._core.serial import to_json
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.options import to_words
@@ -87,3 +88,19 @@ def test_a_release_states_what_its_command_holds_and_is_read_back_whole(tmp_path
     assert (release.origin, release.target) == ("deployed", "/m")
     assert to_words(release.options) == release.launch.argv[3:]
     assert {"/m", "/drafter", "/venv/bin/vllm", "/t/chat.jinja"} <= set(release.files)
+
+
+def test_a_release_has_the_newer_format_only_if_its_command_does_not_say_it_all(tmp_path):
+    instance, plain = Instance(Layout(tmp_path), "default"), plan().release
+    mounting = dataclasses.replace(plain, id="mounting", files=[*plain.files, "/srv/mounted"])
+    for release, number in ((plain, 1), (mounting, 2)):
+        instance.add(release)
+        stored = json.loads(instance.release_file(release.id).read_text())
+        assert (stored["format"], "files" in stored, instance.release(release.id)) == (number, number == 2, release)
+
+
+def test_an_outcome_with_no_outage_still_says_so_when_it_comes_from_the_history(tmp_path):
+    history = Instance(Layout(tmp_path), "default").history
+    history.path.parent.mkdir(parents=True)
+    history.add("deploy", "me", "1", Outcome("deployed", serving="vLLM", measured=Measured(4.0), phases=[]))
+    assert Outcome.from_result(history.ending_of("1")["report"]).as_result()["outage_seconds"] is None

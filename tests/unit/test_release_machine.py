@@ -47,11 +47,11 @@ def release_named(name, layout):
     """Releases share their drafter with one other, so that pruning has something to get wrong."""
     adopted = name == "original"
     drafter = None if adopted else str(layout.drafters / (str(int.from_bytes(name.encode()) // 2 % 4) * 12))
-    launch = Launch("/server", [name], {}, "/", Account(0, 0, []))
+    launch = Launch("/server", [name, "serve", "/target"], {}, "/", Account(0, 0, []))
     engine, runner = ("sglang", "unit") if adopted else ("vllm", "systemd")
     endpoint = Endpoint("127.0.0.1", 1, model=name)
     release = Release(name, engine, runner, launch, endpoint, Profile({}, {}, []), Footprint([]), drafter=drafter)
-    return release.as_adopted() if adopted else release.as_deployed("/target", {})
+    return release.as_adopted() if adopted else release.as_deployed("/target", [])
 
 
 class World:

@@ -5,6 +5,7 @@
 - name: Return to what served before this run, and verify it
   dflash.deploy.rollback:
     rollback_to: "{{ __dflash_outcome.replaced_id }}"
+    rollout_halted: true
     batch: "{{ __dflash_batch.hosts }}"
     balancers: "{{ __dflash.balancers }}"
     drain_timeout: "{{ __dflash.drain_timeout }}"
