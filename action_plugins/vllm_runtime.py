@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from ..module_utils._core.errors import DeployError
@@ -17,13 +17,13 @@ class ActionModule(DeliveringAction):
 
     def work(self, arguments: Json, variables: Json) -> Json:
         offer = RuntimeOffer(cpu_constraints())
-        provided = from_json(Provided, self.ask("runtime", offer))
+        provided = from_json(Provided, self.call("vllm_runtime", offer=asdict(offer)))
         # Show them at once: what follows may take minutes, or fail.
         for notice in provided.notices:
             self._display.warning(f"{self.host}: {notice}")
         if platform := provided.needs_uv:
             offer = replace(offer, uv=ansible_internals.upload(self, uv_for(platform)))
-            provided = from_json(Provided, self.ask("runtime", offer))
+            provided = from_json(Provided, self.call("vllm_runtime", offer=asdict(offer)))
         python = provided.python
         if request := provided.needs_wheels:
             instead = f"{request.reason} Give the host a way there, or set dflash_vllm_command."

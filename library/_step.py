@@ -22,10 +22,10 @@ def step_named(name: str) -> tuple[Callable[..., object], Any]:
         from ..module_utils._store.store import receive_weights
 
         return receive_weights, Delivery
-    if name in ("runtime", "wheels"):
-        from ..module_utils._runtime.provide import RuntimeOffer, install_from_wheels, provide
+    if name == "wheels":
+        from ..module_utils._runtime.provide import install_from_wheels
 
-        return (provide, RuntimeOffer) if name == "runtime" else (install_from_wheels, Delivery)
+        return install_from_wheels, Delivery
     from ..module_utils._operations import calibrate, download, locate
 
     if name == "calibrate":

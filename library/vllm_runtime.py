@@ -1,4 +1,7 @@
-# The work is done by the action plugin of the same name.
+from ..module_utils._core.files import Json
+from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._core.serial import from_json, to_json
+from ..module_utils._runtime.provide import RuntimeOffer, provide
 
 DOCUMENTATION = """
 module: vllm_runtime
@@ -9,6 +12,7 @@ description:
 extends_documentation_fragment:
   - dflash.deploy.common
 options:
+  offer: {type: dict, description: What the host can install with. The action plugin supplies it.}
   vllm_version: {type: str, description: Overrides C(dflash_vllm_version).}
   vllm_command: {type: str, description: Overrides C(dflash_vllm_command).}
 """
@@ -34,3 +38,11 @@ msg:
   returned: changed
   type: str
 """
+
+
+def install(module: Module) -> Json:
+    return dict(to_json(provide(module.settings, from_json(RuntimeOffer, module.params["offer"]), module.check_mode)))
+
+
+if __name__ == "__main__":
+    run_module({**SETTINGS_ARGUMENT, "offer": {"type": "dict"}}, install)

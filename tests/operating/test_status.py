@@ -7,7 +7,8 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import sh
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.status import status_of
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
-from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting.overview import host_entry, render
+from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.host_run import HostRun
+from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting.overview import render
 from tests.support.balancers import HAPROXY, haproxy_command, running
 from tests.support.holds import Hold
 from tests.support.local import free_port, request
@@ -39,8 +40,8 @@ def test_a_host_is_shown_before_during_and_after_its_release(host, steps):
     assert (original["adopted"], original["problem"]) == (True, None)
 
     read = {"new": bare, "gpu1.example.com": probed, "a-very-long-name.eu-west.example.com": original}
-    hosts = {name: host_entry({"status": each}) for name, each in read.items()}
-    text = render("verify", {**hosts, "dead": host_entry({"unreachable": True, "msg": "No route. " * 20})})
+    hosts = {name: HostRun(None, reading={"status": each}) for name, each in read.items()}
+    text = render("verify", {**hosts, "dead": HostRun(None, unreachable=True, failure="No route. " * 20)})
     assert max(map(len, text.splitlines())) <= 80
     assert all(word in text for word in (*read, "not deployed", "original", "UNREACHABLE", "length 4.00"))
     assert "sk-very-secret" not in json.dumps(read)
