@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from ..module_utils._core.errors import DeployError
 from ..module_utils._core.files import Json
 from ..module_utils._core.results import StagedRelease

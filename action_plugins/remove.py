@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from ..plugin_utils._actions.switching import Switching
 
 

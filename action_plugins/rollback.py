@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from ..module_utils._core.files import Json
 from ..plugin_utils._actions.switching import Switching
 from ..plugin_utils._controller.host_run import HostRun

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 import os
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, replace

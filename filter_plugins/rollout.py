@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from ansible_collections.dflash.deploy.plugins.plugin_utils._fleet.rollout import batch, none_is_staged
 
 

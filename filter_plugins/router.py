@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._operations.removal import remove

@@ -1,5 +1,3 @@
-from __future__ import annotations
-
 from ..module_utils._adoption.server_info import server_info
 from ..module_utils._core.module import run_module
 

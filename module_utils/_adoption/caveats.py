@@ -1,7 +1,5 @@
 """What the operator should know about a server that can be replaced all the same."""
 
-from __future__ import annotations
-
 import os
 
 from .._records.release import Release

@@ -1,7 +1,5 @@
 """Asking SGLang what it runs with. Its --config file may have been edited since it started."""
 
-from __future__ import annotations
-
 import contextlib
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """A host's servers and GPUs, before anything is known of what the operator wants."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 

@@ -1,7 +1,5 @@
 """Packing agent.pyz from the sources that Ansible has just sent with a module."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib.util

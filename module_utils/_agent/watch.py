@@ -1,7 +1,5 @@
 """The guard itself. It acts only with the lock held, so never at the same time as a controller."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import signal

@@ -1,7 +1,5 @@
 """HAProxy, through its runtime API."""
 
-from __future__ import annotations
-
 import csv
 import socket
 from urllib.parse import urlsplit

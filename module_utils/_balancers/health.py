@@ -1,7 +1,5 @@
 """Whether a host's balancers send it requests. Nothing is changed."""
 
-from __future__ import annotations
-
 from .._core.errors import DeployError
 from .._core.settings import Settings
 from .rotation import balancer_at, own_backends

@@ -1,7 +1,5 @@
 """The makers' vllm-router, through its HTTP API."""
 
-from __future__ import annotations
-
 import http.client
 import json
 import urllib.request

@@ -1,7 +1,5 @@
 """The one exception that is meant for the operator's eyes."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable
 

@@ -1,7 +1,5 @@
 """Bounding a log that another process has open, and appends to."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Keeping keys and tokens out of text that is shown."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping
 

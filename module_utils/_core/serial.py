@@ -1,7 +1,5 @@
 """Dataclasses as JSON and back, for records and for what crosses between the controller and a host."""
 
-from __future__ import annotations
-
 import sys
 from dataclasses import Field, fields, is_dataclass
 from typing import Any, TypeVar

@@ -1,7 +1,5 @@
 """What a failed server had to say."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 from pathlib import Path

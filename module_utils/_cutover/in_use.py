@@ -1,7 +1,5 @@
 """Which of our files a release or a running server relies on: a runtime, a model, the log that we gave it."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from collections.abc import Iterable, Iterator

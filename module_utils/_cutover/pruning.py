@@ -1,7 +1,5 @@
 """Forgetting old releases, and deleting what only they used and what staging has abandoned."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 import shutil

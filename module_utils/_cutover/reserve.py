@@ -1,7 +1,5 @@
 """Disk space that a cutover sets aside, so that it can be undone and recorded on a disk that has filled up."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Stopping a server: open requests first, then its processes, then its VRAM."""
 
-from __future__ import annotations
-
 import contextlib
 import time
 

@@ -1,7 +1,5 @@
 """Reading a release's weights into the page cache before the stop, so that the outage does not wait for a disk."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Whether a block's tokens see those after them. Two fields say so, and vLLM reads is_causal first."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from .evidence import CAUSAL, Evidence

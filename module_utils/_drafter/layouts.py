@@ -1,7 +1,5 @@
 """Bringing a checkpoint's tensors to DFlash's own names, and saying what it is when it is no DFlash drafter."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Collection
 

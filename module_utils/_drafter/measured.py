@@ -1,7 +1,5 @@
 """What a calibration is asked about, and its result as evidence."""
 
-from __future__ import annotations
-
 from .._core.errors import DeployError
 from .._core.files import Json
 from .evidence import CAUSAL, LAYER_IDS, MASK_ID, Evidence, Field

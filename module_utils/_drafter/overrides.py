@@ -1,7 +1,5 @@
 """Laying the operator's overrides over the other evidence."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from .._core.errors import did_you_mean

@@ -1,7 +1,5 @@
 """What a drafter's own config says, outright and by leaving things out."""
 
-from __future__ import annotations
-
 from .._core.files import Json
 from .evidence import CAUSAL, FULL, LAYER_IDS, SLIDING, USE_SWA
 from .geometry import DFLASH, DFLASH2

@@ -1,7 +1,5 @@
 """Drafter configs come in several layouts. Here they become one flat dict, and go back to one nested."""
 
-from __future__ import annotations
-
 import re
 
 from .._core.files import Json

@@ -1,7 +1,5 @@
 """Trying, as a client would, the things that clients rely on."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable
 from dataclasses import replace

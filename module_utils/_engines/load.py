@@ -1,7 +1,5 @@
 """How many requests a server has open."""
 
-from __future__ import annotations
-
 import contextlib
 
 from .client import Endpoint, RequestError

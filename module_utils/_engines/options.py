@@ -1,7 +1,5 @@
 """Command-line options as a dict, in both directions."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Sequence

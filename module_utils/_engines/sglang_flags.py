@@ -1,7 +1,5 @@
 """SGLang's flags in vLLM's terms: other names, other values, and reasons to leave a flag behind."""
 
-from __future__ import annotations
-
 _SAME = (
     *("host", "port", "api-key", "served-model-name", "ssl-keyfile", "ssl-certfile", "ssl-ca-certs"),
     *("model", "revision", "download-dir", "trust-remote-code", "dtype", "quantization", "kv-cache-dtype"),

@@ -1,7 +1,5 @@
 """The memory that can be taken without starving a server that is running."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """Reading the JSON files that come with a model, as people really save them."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """A model's config.json, however its publisher has nested it."""
 
-from __future__ import annotations
-
 from .._core.files import Json
 
 # Outermost first: an omni model keeps its text_config inside its thinker_config.

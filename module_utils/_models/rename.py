@@ -1,7 +1,5 @@
 """Copying a weights file under other tensor names. The data is passed through untouched."""
 
-from __future__ import annotations
-
 import json
 import os
 import shutil

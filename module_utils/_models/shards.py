@@ -1,7 +1,5 @@
 """The weight files behind a path, and the tensors in them."""
 
-from __future__ import annotations
-
 import os
 import re
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Downloading a model from the hub into the host's store."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from .._core.settings import Settings

@@ -1,7 +1,5 @@
 """The folder that vLLM loads a drafter from."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import stat

@@ -1,7 +1,5 @@
 """How a host differs from its record. Each finding is a sentence or two: what, and how to mend it."""
 
-from __future__ import annotations
-
 from .._adoption.running import server_among
 from .._adoption.titles import original_argv
 from .._balancers.health import balancer_problems

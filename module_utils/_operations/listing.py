@@ -1,7 +1,5 @@
 """An instance's releases and history, as data and as text."""
 
-from __future__ import annotations
-
 from .._core.files import Json
 from .._records.history import in_words
 from .._records.instance import Instance

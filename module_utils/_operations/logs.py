@@ -1,7 +1,5 @@
 """The last lines of an instance's logs, fit to be shown."""
 
-from __future__ import annotations
-
 import re
 
 from .._core.files import Json

@@ -1,7 +1,5 @@
 """Telling our files under dflash_root from the operator's, whose disk it may be. A name alone is seldom enough."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Collection, Iterator

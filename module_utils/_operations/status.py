@@ -1,7 +1,5 @@
 """How an instance is doing. Nothing on the host is changed, and no lock is taken."""
 
-from __future__ import annotations
-
 import contextlib
 
 from .._adoption.running import running_servers

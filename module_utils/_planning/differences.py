@@ -1,7 +1,5 @@
 """What clients will notice, and what was in the old server's command that no launch of ours can stand in for."""
 
-from __future__ import annotations
-
 from .._records.survey import Survey
 from .builder import LaunchBuilder
 

@@ -1,7 +1,5 @@
 """Deriving and checking the options that DFlash depends on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from .._gpus.nvidia import Gpu

@@ -1,7 +1,5 @@
 """Noting a release's model files when it is staged, so that a later change shows without reading the weights."""
 
-from __future__ import annotations
-
 import contextlib
 from pathlib import Path
 

@@ -3,8 +3,6 @@
 When the controller hangs up or goes quiet this process ends, and with it the port, the key and every child.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import json

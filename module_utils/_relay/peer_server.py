@@ -3,8 +3,6 @@
 The host's own sshd and its authorized_keys play no part.
 """
 
-from __future__ import annotations
-
 import os
 import pwd
 import shutil

@@ -1,7 +1,5 @@
 """Following a file that grows on a peer, with one `rsync --append` after another."""
 
-from __future__ import annotations
-
 import contextlib
 import shlex
 import subprocess

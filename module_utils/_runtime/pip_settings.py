@@ -1,7 +1,5 @@
 """pip's settings, read from its files and variables, since a host may have those and no pip."""
 
-from __future__ import annotations
-
 import configparser
 import os
 import sys

@@ -1,7 +1,5 @@
 """Having the staged vLLM parse the final arguments and load both configs, with the GPUs hidden from it."""
 
-from __future__ import annotations
-
 import inspect
 import json
 import os

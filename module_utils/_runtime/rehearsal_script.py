@@ -3,8 +3,6 @@
 It travels as source text, so it can import nothing of ours.
 """
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import io

@@ -1,7 +1,5 @@
 """Which kind of service runs a release."""
 
-from __future__ import annotations
-
 import os
 
 from .._core.errors import DeployError

@@ -1,7 +1,5 @@
 """Passing a launch to a process that tmux or screen has started, with no file or argument that others could read."""
 
-from __future__ import annotations
-
 import json
 import os
 import socket

@@ -1,7 +1,5 @@
 """Becoming a recorded server. Arguments and variables go to execve, so nothing interprets them."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import resource

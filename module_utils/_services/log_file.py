@@ -1,7 +1,5 @@
 """Reading what was appended to a log file."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

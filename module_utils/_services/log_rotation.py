@@ -1,7 +1,5 @@
 """Rotating the log of a restored server that had no file of its own. Nothing else supervises such a server."""
 
-from __future__ import annotations
-
 import fcntl
 import os
 import sys

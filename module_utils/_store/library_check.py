@@ -1,7 +1,5 @@
 """Giving the safetensors library the last word on a file, with an interpreter that has it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from .._core.errors import DeployError

@@ -1,7 +1,5 @@
 """What every action plugin does around its one call."""
 
-from __future__ import annotations
-
 import abc
 import contextlib
 import json

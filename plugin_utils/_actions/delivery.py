@@ -1,7 +1,5 @@
 """Getting files into a host's store: ask a module what is missing, send that, and ask again."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor

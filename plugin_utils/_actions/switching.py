@@ -1,7 +1,5 @@
 """Running a cutover on a host, and picking up its result after the link or the module has died."""
 
-from __future__ import annotations
-
 import time
 import uuid
 from dataclasses import replace

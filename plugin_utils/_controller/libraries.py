@@ -1,7 +1,5 @@
 """The controller's libraries, and the pure-Python ones that it lends to hosts with no pip and no network."""
 
-from __future__ import annotations
-
 import importlib.util
 import sys
 from pathlib import Path

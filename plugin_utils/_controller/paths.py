@@ -1,7 +1,5 @@
 """Places on the controller."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Progress for the command line, which follows a file that it names. Ansible has no events within a task."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import os

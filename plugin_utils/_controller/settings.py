@@ -1,7 +1,5 @@
 """Checking the dflash_* variables against their declarations, and converting them."""
 
-from __future__ import annotations
-
 import contextlib
 import difflib
 import json

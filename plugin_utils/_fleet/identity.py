@@ -1,7 +1,5 @@
 """Naming this run of ansible-playbook, for the hosts' locks and history."""
 
-from __future__ import annotations
-
 import contextlib
 import getpass
 import os

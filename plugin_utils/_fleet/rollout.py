@@ -1,7 +1,5 @@
 """Sizing a rollout's batches, and deciding once for each whether it goes on."""
 
-from __future__ import annotations
-
 from collections.abc import Container, Sequence
 
 from ...module_utils._core.arguments import BatchHost

@@ -1,7 +1,5 @@
 """Handing the staging steps' results to the host's planner, and showing its plan."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from ...module_utils._core.arguments import Staged

@@ -1,7 +1,5 @@
 """A run's report, as JSON and as one page that needs nothing else."""
 
-from __future__ import annotations
-
 import json
 import os
 import time

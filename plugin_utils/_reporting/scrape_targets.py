@@ -1,7 +1,5 @@
 """The fleet as a file for Prometheus's file_sd."""
 
-from __future__ import annotations
-
 import ipaddress
 import json
 from collections.abc import Collection, Mapping

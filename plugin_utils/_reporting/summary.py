@@ -1,7 +1,5 @@
 """The table that ends a run."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from ...module_utils._core.files import Json

@@ -1,7 +1,5 @@
 """Downloading from the Hugging Face hub. The token is huggingface_hub's business, and stays on the controller."""
 
-from __future__ import annotations
-
 import logging
 import threading
 from pathlib import Path

@@ -3,8 +3,6 @@
 One worker does this for the whole play, so the number of forks sets no limit.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import queue

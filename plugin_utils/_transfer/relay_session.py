@@ -1,7 +1,5 @@
 """Running module_utils/_relay on one host, for as long as an ssh session lasts."""
 
-from __future__ import annotations
-
 import contextlib
 import inspect
 import json

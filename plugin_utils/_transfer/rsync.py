@@ -1,7 +1,5 @@
 """Sending files into a host's inbox. Each is named by its checksum, so a partial one can be resumed."""
 
-from __future__ import annotations
-
 import os
 import re
 import shlex

@@ -1,7 +1,5 @@
 """What the controller has for a host that installs vLLM: uv, the constraints, and wheels if the host has no index."""
 
-from __future__ import annotations
-
 import importlib.metadata
 import os
 import sys

@@ -1,7 +1,5 @@
 """What each subcommand takes, and its help."""
 
-from __future__ import annotations
-
 import argparse
 import functools
 import os

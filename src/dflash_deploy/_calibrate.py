@@ -1,7 +1,5 @@
 """`dflash-deploy calibrate`: as `config`, with the guesses measured."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import json

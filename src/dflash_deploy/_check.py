@@ -1,7 +1,5 @@
 """`dflash-deploy check`: whether a drafter's weights are whole and sane."""
 
-from __future__ import annotations
-
 import argparse
 import sys
 

@@ -1,7 +1,5 @@
 """The dflash-deploy command. Each subcommand imports what it needs, so that --help answers at once."""
 
-from __future__ import annotations
-
 import importlib
 import os
 import signal

@@ -1,7 +1,5 @@
 """`dflash-deploy config`: the config on standard output, and where each field came from on standard error."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import sys

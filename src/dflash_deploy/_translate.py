@@ -1,7 +1,5 @@
 """`dflash-deploy translate`: a pasted SGLang command as vLLM's options."""
 
-from __future__ import annotations
-
 import argparse
 import itertools
 import json

@@ -1,7 +1,5 @@
 """The demo's target model and drafter, each made once and then cached."""
 
-from __future__ import annotations
-
 import json
 import os
 import subprocess

@@ -1,7 +1,5 @@
 """Leaving no process behind, however this run or the one before it ended."""
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import os

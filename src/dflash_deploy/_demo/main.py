@@ -1,7 +1,5 @@
 """The demo, step by step."""
 
-from __future__ import annotations
-
 import argparse
 import shutil
 import time

@@ -1,7 +1,5 @@
 """What the demo shows: a spinner on a terminal, and plain lines when piped."""
 
-from __future__ import annotations
-
 import contextlib
 import textwrap
 import time

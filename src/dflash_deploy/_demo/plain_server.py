@@ -1,7 +1,5 @@
 """The server that the demo replaces: a vLLM with no drafter, started as an operator would by hand."""
 
-from __future__ import annotations
-
 import os
 import socket
 import subprocess

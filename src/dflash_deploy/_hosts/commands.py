@@ -1,7 +1,5 @@
 """plan, deploy, rollback, status, verify, logs, history and remove."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import re

@@ -1,7 +1,5 @@
 """`dflash-deploy init`: look at the hosts, and write an inventory that says what was found."""
 
-from __future__ import annotations
-
 import argparse
 import json
 import os

@@ -1,7 +1,5 @@
 """Turning a subcommand's arguments into a playbook's."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import getpass
