@@ -11,3 +11,8 @@ settings.load_profile("seeded")
 
 # Tests call host code directly, and a module would have been sent these.
 payload.receive(libraries.payload())
+
+
+def pytest_collection_modifyitems(items):
+    # The longest tests go first, or one worker would still be busy with them long after the other has finished.
+    items.sort(key=lambda item: item.path.name != "test_rollout.py")

@@ -56,6 +56,7 @@ class LocalHost:
         python = folder / "python"
         python.write_text(
             f"#!/bin/sh\nexport CUDA_STANDIN_DIR={shlex.quote(str(self.gpu_folder))}\n"
+            f"export PYTHONPATH={shlex.quote(str(Path(__file__).with_name('bytecode')))}\n"
             f'export PATH={shlex.quote(str(STANDINS / "bin"))}:"$PATH"\nexec {shlex.quote(HOST_PYTHON)} "$@"\n'
         )
         python.chmod(0o755)
