@@ -6,9 +6,9 @@ from ..module_utils._core.files import Json, short_digest
 from ..module_utils._core.memo import Memo
 from ..module_utils._core.serial import from_json
 from ..module_utils._core.transfer import Model
+from ..module_utils._drafter.evidence import Rebuilt
 from ..module_utils._drafter.known import Identity
 from ..module_utils._drafter.measured import in_words
-from ..module_utils._drafter.rebuild import Rebuilt
 from ..module_utils._operations.calibrate import CalibrationJob
 from ..module_utils._runtime.calibration import Question
 from ..plugin_utils._actions.action import Action
@@ -41,6 +41,8 @@ class ActionModule(Action):
             "fields": {name: {**asdict(each), "value": each.shown()} for name, each in rebuilt.fields.items()},
             "guessed": rebuilt.guessed,
             "speculative_tokens": rebuilt.speculative_tokens,
+            "is_kept": rebuilt.is_kept,
+            "prefix": rebuilt.prefix,
         }
 
     def _measure(self, given: Json, rebuilt: Rebuilt) -> Json | None:

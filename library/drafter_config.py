@@ -49,6 +49,12 @@ guessed:
 id:
   description: A digest of the weights and the config.
   type: str
+is_kept:
+  description: Whether the config is a vendor's own, kept whole.
+  type: bool
+prefix:
+  description: For such a drafter, what must come off the names of its tensors.
+  type: str
 speculative_tokens:
   description: How many tokens the drafter proposes at a time.
   type: int

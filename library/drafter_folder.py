@@ -24,6 +24,9 @@ options:
   config:
     description: What its C(config.json) should hold.
     type: dict
+  prefix:
+    description: Take only this off the tensors' names, as for a vendor's drafter. Otherwise they get DFlash's own.
+    type: str
 """
 
 EXAMPLES = """
@@ -47,6 +50,7 @@ ARGUMENTS = {
     "id": {"type": "str", "required": True},
     "files": {"type": "dict", "required": True},
     "config": {"type": "dict"},
+    "prefix": {"type": "str"},
 }
 
 
@@ -55,7 +59,7 @@ def link(module: Module) -> Json:
     folder = layout.drafters / module.params["id"]
     if not module.check_mode:
         Marks(layout, module.settings.instance).add([folder])
-    changed = fill_folder(folder, module.params["files"], module.check_mode)
+    changed = fill_folder(folder, module.params["files"], module.check_mode, module.params["prefix"])
     return {"changed": changed, "path": str(folder), "has_config": has_config(folder, module.params["config"])}
 
 

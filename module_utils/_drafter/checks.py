@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from .._core.errors import DeployError
@@ -106,21 +106,25 @@ _RULES: dict[str, _Rule] = {
 CHECKED_FIELDS = (*_RULES, *_NEEDING_TENSORS, LAYER_IDS, MASK_ID, "quantization_config", "target_hidden_size")
 
 
-def target_rules(target: TargetModel) -> dict[str, _Rule]:
+def target_rules(target: TargetModel, own_vocabulary: int = 0) -> dict[str, _Rule]:
+    tokens = max(own_vocabulary, target.vocab_size)
     is_layer_list = _list_of(_whole(0, target.layers - 1))
     return {
         LAYER_IDS: (
             lambda ids: is_layer_list(ids) and ids == sorted(set(ids)),
             f"a rising list of the target's layers, in the range 0 to {target.layers - 1}",
         ),
-        MASK_ID: (_whole(0, target.vocab_size - 1), f"a token id in the range 0 to {target.vocab_size - 1}"),
+        MASK_ID: (_whole(0, tokens - 1), f"a token id in the range 0 to {tokens - 1}"),
     }
 
 
-def check_fields(fields: dict[str, Field], target: TargetModel) -> None:
+def check_values(
+    fields: dict[str, Field], target: TargetModel, names: Collection[str], own_vocabulary: int = 0
+) -> None:
+    """Check the named fields, and those that must suit the target."""
     for rules, advice in (
-        (_RULES, "Set"),
-        (target_rules(target), f"Check that the drafter is for {target.name}, or set"),
+        ({name: _RULES[name] for name in names}, "Set"),
+        (target_rules(target, own_vocabulary), f"Check that the drafter is for {target.name}, or set"),
     ):
         for name, (is_valid, expected) in rules.items():
             if name in fields and not is_valid(fields[name].value):
@@ -128,6 +132,10 @@ def check_fields(fields: dict[str, Field], target: TargetModel) -> None:
                     f"The drafter's {name} is {json.dumps(fields[name].value)} (from: {fields[name].source}), "
                     f"but it must be {expected}. {advice} {how_to_set(name)}."
                 )
+
+
+def check_fields(fields: dict[str, Field], target: TargetModel) -> None:
+    check_values(fields, target, _RULES)
     if MASK_ID not in fields:
         raise DeployError(
             f"No rule gives this drafter's mask token ({MASK_ID}) for {target.name}, and a wrong one would lose the "

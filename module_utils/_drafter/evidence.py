@@ -1,10 +1,10 @@
-"""Claims about config fields, each with its source."""
+"""Claims about config fields, each with its source, and the config that comes of them."""
 
 from __future__ import annotations
 
 import itertools
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._core.files import Json
@@ -34,6 +34,27 @@ class Field:
         if isinstance(self.value, list) and self.value and all(kind in (SLIDING, FULL) for kind in self.value):
             return ", ".join(f"{len(list(run))} x {kind}" for kind, run in itertools.groupby(self.value))
         return json.dumps(self.value)
+
+
+@dataclass(frozen=True)
+class Rebuilt:
+    config: Json
+    fields: dict[str, Field]
+    notes: list[str]
+    # Each guessed field, by its own last key.
+    guessed: list[str]
+    samples_from_anchor: bool
+    # The last keys of the guesses that a calibration can measure.
+    uncertain: list[str] = field(default_factory=list)
+    calibration: Json | None = None
+    # Whether the config is a vendor's own. Its tensors then keep their names, less this prefix.
+    is_kept: bool = False
+    prefix: str = ""
+
+    @property
+    def speculative_tokens(self) -> int:
+        """A block's first slot holds the last real token, unless the drafter predicts from it too."""
+        return int(self.fields["block_size"].value) - (0 if self.samples_from_anchor else 1)
 
 
 def weigh(strongest_first: list[Evidence]) -> dict[str, Field]:

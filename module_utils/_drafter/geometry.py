@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 from .._core.errors import DeployError
 from .._core.files import Json
-from .quantised import FLOAT_DTYPES, is_quantised, unpacked
+from .quantised import FLOAT_DTYPES, is_quantised, matrix_of, unpacked
 
 Shapes = dict[str, list[int]]
 DFLASH, DFLASH2 = "DFlashDraftModel", "DFlash2DraftModel"
 
-_LAYER = re.compile(r"layers\.(\d{1,9})\.", re.ASCII)
+LAYER = re.compile(r"layers\.(\d{1,9})\.", re.ASCII)
 _MOST_LAYERS = 256
 _CONVOLUTIONS = ("attention_conv", "mlp_conv")
 _SELECTOR = "candidate_selector"
@@ -41,14 +41,44 @@ class Geometry:
         return "dflash_config.selector_rank" in self.fields
 
 
+@dataclass(frozen=True)
+class Backbone:
+    """What any drafter's tensors have in common with plain DFlash's."""
+
+    tensors: Json
+    missing: set[str]
+    unshared: list[str]
+
+    @classmethod
+    def of(cls, tensors: Json) -> Backbone:
+        attention: Shapes = {name: [] for name in tensors if LAYER.match(name) and ".self_attn." in name}
+        expected = _expected(dict.fromkeys(_SIZES, 1), count_layers(tensors), attention)
+        shared = {name: tensor for name, tensor in tensors.items() if matrix_of(name) in expected}
+        ignored = re.compile(r"rotary_emb\.|[kv]_scale$")
+        unshared = [
+            name for name in tensors if name not in shared and name not in _OPTIONAL and not ignored.search(name)
+        ]
+        return cls(shared, expected.keys() - map(matrix_of, shared), unshared)
+
+    @property
+    def strange(self) -> list[str]:
+        """Name the tensors that DFlash2 has no place for either."""
+        return [name for name in self.unshared if not any(part in name for part in (_SELECTOR, *_CONVOLUTIONS))]
+
+
+def count_layers(names: Iterable[str]) -> int:
+    layers = 1 + max((int(match[1]) for name in names if (match := LAYER.match(name))), default=0)
+    if layers > _MOST_LAYERS:
+        raise DeployError(f"The drafter names {layers} layers, above the limit of {_MOST_LAYERS}. It is damaged.")
+    return layers
+
+
 def measure(tensors: Json, description: Json) -> Geometry:
     """Take tensors under their plain names. The description, a canonical config, serves only if they are packed."""
     if quantised := is_quantised(tensors):
         tensors = unpacked(tensors, description)
     shapes: Shapes = {name: list(tensor["shape"]) for name, tensor in tensors.items() if "rotary_emb." not in name}
-    layers = 1 + max((int(match[1]) for name in shapes if (match := _LAYER.match(name))), default=0)
-    if layers > _MOST_LAYERS:
-        raise DeployError(f"The drafter names {layers} layers, above the limit of {_MOST_LAYERS}. It is damaged.")
+    layers = count_layers(shapes)
     _check_complete(shapes, _expected(dict.fromkeys(_SIZES, 1), layers, shapes))
     sizes = _sizes(shapes)
     _check_shapes(shapes, _expected(sizes, layers, shapes))
@@ -128,21 +158,28 @@ def _has(shapes: Shapes, part: str) -> bool:
     return any(part in name for name in shapes)
 
 
-def _some(names: Iterable[str]) -> str:
+def some(names: Iterable[str]) -> str:
     ordered = sorted(names)
     return ", ".join(ordered[:4]) + (f" and {len(ordered) - 4} more" if len(ordered) > 4 else "")
 
 
+def incomplete(missing: Iterable[str]) -> DeployError:
+    return DeployError(
+        f"The drafter lacks {some(missing)}. vLLM would load it in silence and draft badly. Get the complete weights."
+    )
+
+
 def _check_complete(shapes: Shapes, expected: Shapes) -> None:
-    if missing := expected.keys() - shapes.keys():
+    unknown = shapes.keys() - expected.keys() - set(_OPTIONAL)
+    if (missing := expected.keys() - shapes.keys()) and not unknown:
+        raise incomplete(missing)
+    if unknown:
+        kind = "a DSpark drafter" if any("markov_head." in name for name in unknown) else "a vendor's own kind"
+        lacks = f"lacks {some(missing)}, and " if missing else ""
         raise DeployError(
-            f"The drafter lacks {_some(missing)}. vLLM would load it in silence and draft badly. "
-            "Get the complete weights."
-        )
-    if unknown := shapes.keys() - expected.keys() - set(_OPTIONAL):
-        raise DeployError(
-            f"The drafter holds {_some(unknown)}, which vLLM's DFlash model has no place for and would fail on. "
-            "Get a plain DFlash or DFlash2 checkpoint."
+            f"The drafter {lacks}holds {some(unknown)}, which vLLM's DFlash model has no place for and would fail on. "
+            f"It seems to be {kind}, whose config cannot be rebuilt. Put its own config.json beside the weights, or "
+            "get a plain DFlash or DFlash2 checkpoint."
         )
 
 

@@ -20,6 +20,12 @@ def is_quantised(tensors: Json) -> bool:
     return any(match[3] != "weight" or tensor["dtype"] not in FLOAT_DTYPES for match, tensor in linear)
 
 
+def matrix_of(name: str) -> str:
+    """Name the matrix that a packed tensor or a scale belongs to. Any other tensor keeps its name."""
+    match = _LINEAR.fullmatch(name)
+    return f"{match[1]}.weight" if match else name
+
+
 def unpacked(tensors: Json, config: Json) -> Json:
     """Return the tensors with each packed matrix replaced by the one that the config describes."""
     sizes = ("hidden_size", "intermediate_size", "num_attention_heads", "num_key_value_heads", "head_dim")
@@ -29,7 +35,7 @@ def unpacked(tensors: Json, config: Json) -> Json:
             "The drafter holds packed quantised weights, and no config describes them. Put its own config.json, "
             "with its quantization_config, beside the weights; or better, use the bfloat16 drafter."
         )
-    _check_scales(tensors)
+    check_scales(tensors)
     hidden, mlp, heads, key_heads, head = (config[name] for name in sizes)
     shapes: dict[str | None, list[int]] = {
         None: [hidden, len(config[LAYER_IDS]) * (config.get("target_hidden_size") or hidden)],
@@ -51,7 +57,7 @@ def unpacked(tensors: Json, config: Json) -> Json:
     return {name: tensor for name, tensor in result.items() if not name.endswith(("k_scale", "v_scale"))}
 
 
-def _check_scales(tensors: Json) -> None:
+def check_scales(tensors: Json) -> None:
     parts: dict[str, set[str]] = {}
     for match in filter(None, map(_LINEAR.fullmatch, tensors)):
         parts.setdefault(match[1], set()).add(match[3])

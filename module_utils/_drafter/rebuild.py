@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from .._core.errors import DeployError
 from .._core.files import Json
 from .causality import settle_causality
 from .checks import check_fields
 from .conventions import conventions
-from .evidence import SLIDING, Evidence, Field, weigh
-from .geometry import Geometry, measure
+from .evidence import SLIDING, Evidence, Field, Rebuilt, weigh
+from .geometry import DFLASH, DFLASH2, Geometry, measure
+from .kept import keep
 from .known import Identity, recognise
 from .layouts import plain_tensors
 from .measured import STARTING_POINT, uncertain
@@ -18,7 +21,8 @@ from .overrides import overridden, stray_overrides
 from .published import UNSET_UNLESS_GIVEN
 from .spelling import HOLDS_GUESSES, canonical, is_drafter_config, merged, nested, other_spellings
 from .target import TargetModel
-from .validation import Validator
+from .validation import ON_HUB, SHIPPED, Validator
+from .vendors import VendorsDrafter, architecture_of
 from .window import settle_window
 
 
@@ -36,35 +40,18 @@ class Sources:
     measured: Sequence[Evidence] | None = None
 
 
-@dataclass(frozen=True)
-class Rebuilt:
-    fields: dict[str, Field]
-    notes: list[str]
-    # Overrides in the operator's own spelling, where that is not ours.
-    echoed: Json
-    # The last keys of the guesses that a calibration can measure.
-    uncertain: list[str]
-    calibration: Json | None = None
-
-    @property
-    def config(self) -> Json:
-        values = {name: each.value for name, each in self.fields.items() if not _is_unset(name, each)}
-        return merged(nested(values), {**self.echoed, **({HOLDS_GUESSES: self.guessed} if self.guessed else {})})
-
-    @property
-    def guessed(self) -> list[str]:
-        """Name each guessed field of the config by its own last key."""
-        guesses = (name for name, each in self.fields.items() if each.guess and not _is_unset(name, each))
-        return sorted(name.rpartition(".")[2] for name in guesses)
-
-    @property
-    def speculative_tokens(self) -> int:
-        """A block's first slot holds the last real token, unless the drafter predicts from it too."""
-        from_anchor = self.config["dflash_config"].get("sample_from_anchor")
-        return int(self.fields["block_size"].value) - (0 if from_anchor else 1)
-
-
 def rebuild(tensors: Json, target_facts: Json, sources: Sources) -> Rebuilt:
+    if vendors := VendorsDrafter.of(sources.shipped, tensors):
+        return keep(vendors, SHIPPED, sources.overrides, TargetModel.from_facts(target_facts))
+    if not is_drafter_config(sources.shipped or {}):
+        # The hub's config may be for other weights. Our rules then say what is wrong.
+        with contextlib.suppress(DeployError):
+            if vendors := VendorsDrafter.of(sources.hub, tensors):
+                return keep(vendors, ON_HUB, sources.overrides, TargetModel.from_facts(target_facts))
+    return _by_our_rules(tensors, target_facts, sources)
+
+
+def _by_our_rules(tensors: Json, target_facts: Json, sources: Sources) -> Rebuilt:
     description = _description(sources)
     drafter, target = measure(plain_tensors(tensors), description), TargetModel.from_facts(target_facts)
     validator = Validator(drafter, target, target.layers_read_by(drafter, description.get("target_hidden_size")))
@@ -87,7 +74,17 @@ def rebuild(tensors: Json, target_facts: Json, sources: Sources) -> Rebuilt:
     check_fields(fields, target)
     fields.update(settle_window(fields, strongest_first, drafter.layers))
     notes = [*validator.notes, *stray_overrides(override, without_override), *_warnings(fields, drafter)]
-    return Rebuilt(_tidied(fields, drafter), notes, other_spellings(sources.overrides), uncertain(fields))
+    if is_drafter_config(own := sources.shipped or {}) and architecture_of(own) not in ("", DFLASH, DFLASH2):
+        notes.append(
+            f"Its config says {architecture_of(own)}. By its tensors, it runs as {drafter.fields['architectures'][0]}."
+        )
+    shown = _tidied(fields, drafter)
+    written = {name: each for name, each in shown.items() if not _is_unset(name, each)}
+    guessed = sorted(name.rpartition(".")[2] for name, each in written.items() if each.guess)
+    added = {**other_spellings(sources.overrides), **({HOLDS_GUESSES: guessed} if guessed else {})}
+    config = merged(nested({name: each.value for name, each in written.items()}), added)
+    from_anchor = bool(config["dflash_config"].get("sample_from_anchor"))
+    return Rebuilt(config, shown, notes, guessed, from_anchor, uncertain(fields))
 
 
 def _description(sources: Sources) -> Json:

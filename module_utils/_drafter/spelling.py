@@ -15,6 +15,7 @@ _ALIASES = {
     "add_swa_attention_sink_bias": "dflash_config.attention_sink_bias",
     **{name: f"dflash_config.{name}" for name in _ALSO_AT_TOP_LEVEL},
 }
+_DRAFTERS = re.compile("DFlash|DSpark|DSpine|LiLiCorr|XPress|MuseGlimmerAssistant")
 _EXPONENT_FORM = re.compile(r"\d+(\.\d*)?[eE][-+]?\d+")
 # Marks a rebuilt config. Saved beside the weights, it would otherwise pass for the published one.
 HOLDS_GUESSES = "dflash_deploy_guessed"
@@ -24,7 +25,7 @@ _DROPPED = ("auto_map", "speculators_config", "speculators_model_type", "specula
 
 def is_drafter_config(config: Json) -> bool:
     marks = ("dflash_config", "aux_hidden_state_layer_ids", "target_layer_ids", "num_target_layers")
-    return any(mark in config for mark in marks) or "DFlash" in str(config.get("architectures"))
+    return any(mark in config for mark in marks) or bool(_DRAFTERS.search(str(config.get("architectures"))))
 
 
 def canonical(config: Json) -> Json:

@@ -68,16 +68,19 @@ class TargetModel:
         if vocabulary != self.vocab_size:
             raise self.mismatch(f"its vocabulary has {vocabulary} tokens, and the target's {self.vocab_size}")
         drafted = drafter.fields.get("draft_vocab_size", self.vocab_size)
-        if drafted < self.vocab_size and not drafter.maps_tokens:
-            raise DeployError(
-                f"The drafter drafts from {drafted} tokens and lacks d2t, which maps them onto the {self.vocab_size} "
-                f"of {self.name}. vLLM would load it in silence. Get the complete weights, and check the target."
-            )
+        self.check_mapped(drafted, drafter.maps_tokens)
         if drafted > self.vocab_size:
             raise self.mismatch(f"it drafts from more tokens than the target's vocabulary of {self.vocab_size}")
         if count > self.layers:
             raise self.mismatch(f"it reads {count} layers, and the target has only {self.layers}")
         return count
+
+    def check_mapped(self, drafted: int, maps_tokens: bool) -> None:
+        if drafted < self.vocab_size and not maps_tokens:
+            raise DeployError(
+                f"The drafter drafts from {drafted} tokens and lacks d2t, which maps them onto the {self.vocab_size} "
+                f"of {self.name}. vLLM would load it in silence. Get the complete weights, and check the target."
+            )
 
     def mismatch(self, reason: str) -> DeployError:
         return DeployError(

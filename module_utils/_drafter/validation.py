@@ -15,6 +15,7 @@ from .spelling import HOLDS_GUESSES, canonical, is_drafter_config
 from .target import TargetModel
 from .window import spell_out_use_swa
 
+SHIPPED, ON_HUB = "config shipped with the weights", "config on the hub"
 _TRANSFERABLE = (
     *(LAYER_IDS, MASK_ID, "block_size", "rope_theta", "rope_scaling", "rms_norm_eps", "hidden_act", "is_neox_style"),
     *("layer_types", "sliding_window", "use_sliding_window", USE_SWA, *UNSET_UNLESS_GIVEN),
@@ -43,7 +44,7 @@ class Validator:
                 f"The config.json beside the weights was rebuilt earlier, so the fields in its {HOLDS_GUESSES} "
                 "are still guesses. Delete it to rebuild afresh, or take out that entry to vouch for them."
             )
-        return self._published("config shipped with the weights", config)
+        return self._published(SHIPPED, config)
 
     def hub(self, config: Json | None) -> list[Evidence]:
         if config is None:
@@ -53,7 +54,7 @@ class Validator:
             reason = problem or "it is no drafter's"
             self.notes.append(f"The hub's config is not used, being for other weights: {reason}.")
             return []
-        return self._published("config on the hub", config)
+        return self._published(ON_HUB, config)
 
     def proven(self) -> list[Evidence]:
         from_target = {"vocab_size": self.target.vocab_size, "num_target_layers": self.target.layers}

@@ -2,8 +2,8 @@
 
 from .._core.files import Json
 
-# Outermost first: an omni model keeps its text_config inside its thinker_config.
-_NESTED = ("thinker_config", "text_config", "llm_config", "language_config")
+# Outermost first: an omni model keeps its text_config inside its thinker_config. The last is the speculators layout's.
+_NESTED = ("thinker_config", "text_config", "llm_config", "language_config", "transformer_layer_config")
 # Gemma 3's published configs leave out whatever equals Transformers' defaults.
 _DEFAULTS = {"gemma3_text": {"vocab_size": 262208, "max_position_embeddings": 131072}}
 

@@ -25,6 +25,8 @@ _EXPONENT_BITS = {
     "F8_E4M3": (0x7F, 0),
 }
 _NEVER_ZERO = re.compile(r"(_proj|\bfc|norm)\.(weight|weight_packed|qweight)$")
+# Not every matrix: DSpine, for one, must hold one that is all zeros.
+_TABLE = re.compile(r"embed_tokens|lm_head|codebook|_projection\.|markov_w")
 
 
 def scan(path: Path) -> int:
@@ -44,7 +46,7 @@ def _least_hole(name: str, tensor: Tensor) -> float:
         row = size // tensor.shape[0] if tensor.shape else size
         return min(size, max(_LEAST_HOLE, 4 * row))
     # A vocabulary's unused rows may well be zero, and so may a bias or a table of offsets.
-    if len(tensor.shape) == 2 and tensor.dtype in _EXPONENT_BITS and size > _LEAST_HOLE:
+    if _TABLE.search(name) and len(tensor.shape) == 2 and tensor.dtype in _EXPONENT_BITS and size > _LEAST_HOLE:
         return min(_LEAST_HOLE_IN_A_TABLE, size // 2)
     return math.inf
 

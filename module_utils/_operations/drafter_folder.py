@@ -1,9 +1,11 @@
 """The folder that vLLM loads a drafter from."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import stat
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 from .._core.files import PUBLIC, Json
@@ -13,16 +15,18 @@ from .._models.rename import copy_renamed
 from .._store.store import link_files
 
 
-def _has_prefixes(path: Path) -> bool:
-    return path.is_file() and any(plain_name(name) != name for name in read_header(path).tensors)
+def _needs_renaming(path: Path, rename: Callable[[str], str]) -> bool:
+    return path.is_file() and any(rename(name) != name for name in read_header(path).tensors)
 
 
-def fill_folder(folder: Path, files: Mapping[str, str], check_mode: bool) -> bool:
+def fill_folder(folder: Path, files: Mapping[str, str], check_mode: bool, prefix: str | None = None) -> bool:
     """Link each file, or copy it where its tensors must be renamed. Say whether that changed the folder."""
-    prefixed = [name for name, path in files.items() if name.endswith(".safetensors") and _has_prefixes(Path(path))]
+    rename = plain_name if prefix is None else lambda name: name.removeprefix(prefix)
+    weights = {name: Path(path) for name, path in files.items() if name.endswith(".safetensors")}
+    prefixed = [name for name, path in weights.items() if _needs_renaming(path, rename)]
     to_copy = [name for name in prefixed if not (folder / name).is_file()]
     for name in [] if check_mode else to_copy:
-        copy_renamed(Path(files[name]), folder / name, plain_name)
+        copy_renamed(weights[name], folder / name, rename)
     links = {name: path for name, path in files.items() if name not in prefixed}
     return link_files(folder, links, check_mode) or bool(to_copy)
 

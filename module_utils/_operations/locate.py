@@ -13,6 +13,7 @@ from .._core.memo import Memo
 from .._core.settings import Settings
 from .._core.transfer import Located, Model, Wanted
 from .._drafter.layouts import plain_tensors
+from .._drafter.vendors import VendorsDrafter
 from .._host.accounts import Account
 from .._models.hub_cache import cached_snapshots, looks_like_hub_id, repo_of
 from .._models.model import Drafter, Target
@@ -30,13 +31,15 @@ def describe(kind: str, path: Path, memo: Memo, skip_scan: bool, sha256: str | N
         return Model(str(target.path), target.weights_mib(), **target.facts())
     drafter = Drafter.at(path)
     # Refuse the wrong kind of file before gigabytes are hashed and sent.
-    plain_tensors(read_tensors(drafter.path)["tensors"])
+    tensors, facts = read_tensors(drafter.path)["tensors"], drafter.facts()
+    if not VendorsDrafter.of(facts["config"], tensors):
+        plain_tensors(tensors)
     checksums = drafter.checksums(memo, sha256)
     if not skip_scan:
         scan_once(drafter, memo)
     mib = sum(file.stat().st_size for file in drafter.weights) >> 20
     files = {name: str(file) for name, file in drafter.files().items()}
-    return Model(str(drafter.path), mib, files=files, checksums=checksums, **drafter.facts())
+    return Model(str(drafter.path), mib, files=files, checksums=checksums, **facts)
 
 
 def scan_once(drafter: Drafter, memo: Memo) -> None:

@@ -11,6 +11,7 @@ from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.findings import Findings
 from .._core.settings import SecretSettings, Settings
+from .._drafter.vendors import method_of
 from .._engines import vllm
 from .._engines.options import to_words
 from .._gpus.nvidia import to_uuids
@@ -128,7 +129,7 @@ def _profile(found: Survey, staged: Staged, settings: Settings, secret: SecretSe
 def _builder(profile: Profile, staged: Staged, placement: Placement, secret: SecretSettings) -> LaunchBuilder:
     overrides = vllm.normalise(secret.vllm_args)
     overrides["speculative-config"] = {
-        "method": "dflash",
+        "method": method_of(staged.drafter_config),
         "model": staged.drafter,
         "num_speculative_tokens": staged.speculative_tokens,
         **(overrides.get("speculative-config") or {}),

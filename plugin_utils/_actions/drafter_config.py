@@ -11,10 +11,11 @@ import yaml
 
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json
+from ...module_utils._drafter.evidence import Rebuilt
 from ...module_utils._drafter.known import Identity
 from ...module_utils._drafter.measured import as_evidence, check_fit
 from ...module_utils._drafter.published import is_whole
-from ...module_utils._drafter.rebuild import Rebuilt, Sources, rebuild
+from ...module_utils._drafter.rebuild import Sources, rebuild
 from ...module_utils._drafter.spelling import HOLDS_GUESSES
 from ...module_utils._models.documents import read_document
 from ...module_utils._models.hub_cache import looks_like_hub_id

@@ -20,6 +20,12 @@ def checkpoint_of(job: Job) -> Checkpoint:
     return Checkpoint(Path(path) for name, path in job.drafter_files.items() if name != _MASK_EMBEDDING)
 
 
+def _stored_as(name: str, checkpoint: Checkpoint) -> str:
+    """Find a tensor under any prefix, and under the other names that vLLM takes for it."""
+    other = name.replace("hidden_norm.", "output_norm_enc.").replace("layers.0.", "midlayer.")
+    return next(each for each in checkpoint.sizes if f".{each}".endswith((f".{name}", f".{other}")))
+
+
 class LoadedDrafter:
     def __init__(self, job: Job, target: Target, device: str) -> None:
         checkpoint, self._own, self.device = checkpoint_of(job), job.config["dflash_config"], device
@@ -29,8 +35,7 @@ class LoadedDrafter:
 
         with without_weights():
             self.model = Drafter(job.config)
-        prefix = checkpoint.ending_in("hidden_norm.weight")[0].removesuffix("hidden_norm.weight")
-        weights = {name: checkpoint.tensor(prefix + name, device) for name in self.model.state_dict()}
+        weights = {name: checkpoint.tensor(_stored_as(name, checkpoint), device) for name in self.model.state_dict()}
         self.model.load_state_dict(weights, assign=True)
 
         embeddings, head, offsets = map(optional, ("embed_tokens.weight", "lm_head.weight", "d2t"))

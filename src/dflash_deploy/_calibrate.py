@@ -18,8 +18,8 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
 from ansible_collections.dflash.deploy.plugins.module_utils._core.secrets import redact
 from ansible_collections.dflash.deploy.plugins.module_utils._core.settings import PROBE_PROMPTS
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.evidence import Rebuilt
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.measured import in_words
-from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Rebuilt
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint, RequestError
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.vllm import endpoint_of
 from ansible_collections.dflash.deploy.plugins.module_utils._models.hub_cache import repo_of
@@ -41,6 +41,8 @@ def run(arguments: argparse.Namespace) -> None:
     prompts = _prompts_in(arguments.prompts) if arguments.prompts else PROBE_PROMPTS
 
     def measure(rebuilt: Rebuilt) -> Json:
+        if rebuilt.is_kept:
+            raise DeployError("A vendor's drafter cannot be calibrated. Its own config is kept, so deploy it as it is.")
         question = Question(rebuilt.config, rebuilt.uncertain, prompts, arguments.max_tokens, arguments.time_budget)
         target, files = Target.at(arguments.target), Drafter.at(arguments.drafter).files()
         target.weights_mib()

@@ -10,8 +10,8 @@ import jinja2
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import Json
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.checks import how_to_set
+from ansible_collections.dflash.deploy.plugins.module_utils._drafter.evidence import Rebuilt
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.known import Identity
-from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Rebuilt
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.spelling import merged
 from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Drafter, Target
 from ansible_collections.dflash.deploy.plugins.module_utils._models.shards import read_tensors
@@ -38,15 +38,15 @@ def rebuilt_from(arguments: argparse.Namespace, measure: Measure | None = None) 
     return rebuild_config(tensors, drafter.facts(), target.facts(), identity, hints, measure)
 
 
-def render(config: Json) -> str:
+def render(config: Json, is_kept: bool = False) -> str:
     template = jinja2.Template(TEMPLATE.read_text(), trim_blocks=True, undefined=jinja2.StrictUndefined)
-    return str(template.render(drafter_config=config))
+    return str(template.render(drafter_config=config, drafter_config_is_kept=is_kept))
 
 
 def show(rebuilt: Rebuilt, as_json: bool, **extra: object) -> None:
     for note in rebuilt.notes:
         print(note, file=sys.stderr)
-    text = render(rebuilt.config)
+    text = render(rebuilt.config, rebuilt.is_kept)
     if as_json:
         fields = {name: asdict(field) for name, field in rebuilt.fields.items()}
         report = {"config": json.loads(text), "guessed": rebuilt.guessed, "fields": fields, "notes": rebuilt.notes}

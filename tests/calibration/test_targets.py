@@ -134,8 +134,9 @@ def calibrate(ours, tmp_path):
 
     save_model(tmp_path / "target", "hybrid and multimodal")
 
-    def calibrate(extra_shapes=(), seconds=600, **changes):
-        drafter = write_weights(tmp_path / "drafter.safetensors", {**drafter_shapes(taps=2), **dict(extra_shapes)})
+    def calibrate(extra_shapes=(), seconds=600, named=dict, **changes):
+        shapes = named({**drafter_shapes(taps=2), **dict(extra_shapes)})
+        drafter = write_weights(tmp_path / "drafter.safetensors", shapes)
         with torch.no_grad():
             job = job_for(ours, tmp_path / "target", drafter, **changes)
             return ours("calibrate").calibrate(job, ours("job").Clock(seconds))
@@ -159,6 +160,12 @@ DFLASH2 = {
 def test_random_weights_of_each_layout_are_scored_and_do_not_fit(calibrate, extra):
     result = calibrate(extra)
     assert (result["finished"], result["fits"]) == (True, False)
+
+
+def test_tensors_are_found_under_a_prefix_and_under_muse_glimmers_names(calibrate):
+    from tests.support.vendors import as_muse
+
+    assert calibrate(named=lambda shapes: {f"model.{name}": each for name, each in as_muse(shapes).items()})["finished"]
 
 
 def test_memory_is_checked_first_and_recorded_states_outlast_a_spent_budget(ours, calibrate, tmp_path):

@@ -25,6 +25,7 @@
     id: "{{ __dflash_config.id }}"
     files: "{{ __dflash_drafter.model.files }}"
     config: "{{ __dflash_config.config }}"
+    prefix: "{{ __dflash_config.prefix if __dflash_config.is_kept else omit }}"
     settings: "{{ __dflash }}"
   register: __dflash_drafter_folder
   when: __dflash_config.config is defined
@@ -36,5 +37,6 @@
     mode: "0644"
   vars:
     drafter_config: "{{ __dflash_config.config }}"
+    drafter_config_is_kept: "{{ __dflash_config.is_kept }}"
   # The template module would take two round trips to find that out.
   when: not __dflash_drafter_folder.has_config | default(true)

@@ -12,6 +12,7 @@ ACCEPTED_PER_DRAFT = 3
 class Drafter:
     def __init__(self, speculative_config):
         self.folder = Path(speculative_config["model"])
+        self.method = speculative_config["method"]
         self.width = speculative_config["num_speculative_tokens"]
         self.drafts = self.accepted = 0
 
@@ -22,6 +23,8 @@ class Drafter:
         if not any(path.is_file() for path in self.folder.glob("*.safetensors")):
             faults.crash(f"RuntimeError: Cannot find any model weights with `{self.folder}`")
         config = json.loads((self.folder / "config.json").read_text())
+        if "DSpark" in str(config.get("architectures")) and self.method != "dspark":
+            faults.crash(f"ValueError: the draft model '{self.folder}' is a 'dspark' checkpoint")
         return tuple(
             tap + (not faults.active("layers-off-by-one"))
             for tap in config.get("dflash_config", {}).get("target_layer_ids", [])
