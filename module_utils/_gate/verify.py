@@ -19,6 +19,7 @@ from .._engines import vllm
 from .._engines.client import Endpoint
 from .._engines.logs import stage_of_start
 from .._host.processes import Process
+from .._models.model_config import language_model
 from .._records.state import LEAST_TOKENS, Baseline, Gate
 from .._services.base import Service
 from .acceptance import Tally, Unmeasured, probe
@@ -127,7 +128,7 @@ def _pass_gate(service: Service, gate: Gate, probed: Probed, baseline: Baseline)
         )
     check_abilities(endpoint, baseline)
     send_at_once(endpoint, gate)
-    window = config.get("dflash_config", {}).get("swa_window_size") or config.get("sliding_window") or 0
+    window = config.get("dflash_config", {}).get("swa_window_size") or language_model(config).get("sliding_window") or 0
     warnings = send_long_prompt(endpoint, gate, window, bool(release.footprint.gpus), next(iter(tallies), None))
     if not endpoint.chats:
         warnings.append("It refuses chat requests, as a model with no chat template does. The probes went as text.")
@@ -151,12 +152,13 @@ def _check_acceptance(total: Tally, gate: Gate, config: Json) -> Tally:
 
 
 def _suspects(guessed: list[str] | None) -> str:
+    prompts = "Or this drafter may not suit these prompts: set dflash_probe_prompts to some that your clients send."
     if not guessed:
-        return "No field of its config is a guess, so check that the drafter was made for this target."
+        return f"No field of its config is a guess, so check that the drafter was made for this target. {prompts}"
     return (
         f"Either the drafter was made for another target, or a guessed field of its config is wrong: "
         f"{', '.join(guessed)}. Have them measured with dflash_calibrate: true or `dflash-deploy calibrate`, "
-        "or set them in dflash_drafter_config."
+        f"or set them in dflash_drafter_config. {prompts}"
     )
 
 

@@ -14,6 +14,7 @@ CAPABLE = ["--tool-call-parser", "qwen25", "--reasoning-parser", "qwen3", "--api
     [
         ("die-under-load", "It failed under 8 concurrent requests"),
         ("layers-off-by-one", "layers [1, 5, 9], where the drafter's target_layer_ids, [1, 5, 9], should give [2, 6,"),
+        ("accept-nothing", "this drafter may not suit these prompts: set dflash_probe_prompts"),
         ("short-answers", "could not be measured: that takes 200 tokens, and the probes generated 30"),
         ("no-metrics", "could not be measured: vLLM reports no speculation metrics"),
         ("take-every-gpu", "on GPU 1, which is not one of its own"),
