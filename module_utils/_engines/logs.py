@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
-_PREFIX = re.compile(r"^(\(\w+ pid=\d+\) )?([A-Z]{4,8} [\d :-]*\[[^\]]+\] )?")
+_PREFIX = re.compile(r"^(\(\S+ pid=\d+\) )?([A-Z]{4,8} [\d :-]*\[[^\]]+\] )?")
 _TRACEBACK = re.compile(r"Traceback \(most recent| +File \"| {4}")
 _CAUSE = re.compile(r"[\w.]*(Error|Exception)(: |$)|\s*Value error, |.*(error: |CUDA error|out of memory)")
 _MOST_CAUSES = 6
@@ -22,16 +22,19 @@ def relevant_lines(log: str) -> list[str]:
     return [*list(causes)[:_MOST_CAUSES], *(["..."] if len(lines) > len(last) else []), *last]
 
 
-# What vLLM logs as each stage of its start begins, the latest first.
-_STAGES = {
-    "Starting its HTTP server": "Starting vLLM",
+# What vLLM logs as each stage of its start begins. 0.35 has only the second of its two model runners, which
+# says nothing of the drafter, but names the layers that it reads just before loading it.
+STAGES = {
+    "Loading the target": "Starting to load model|Loading model from scratch",
+    "Loading the drafter": "Loading drafter model|Using Eagle3 auxiliary layers",
+    "Compiling, and sizing the KV cache": "Model loading took",
     "Warming up": "Warming up model|Compile and warming up",
     "Capturing CUDA graphs": "Capturing .*CUDA graphs|Capturing model",
-    "Compiling, and sizing the KV cache": "Model loading took",
-    "Loading the drafter": "Loading drafter model",
-    "Loading the target": "Starting to load model",
+    "Starting its HTTP server": "Starting vLLM",
 }
 
 
 def stage_of_start(log: str) -> str | None:
-    return next((stage for stage, sign in _STAGES.items() if re.search(sign, log)), None)
+    """Go by the last sign, since vLLM captures graphs both before and after it warms up."""
+    signs = [(match.start(), stage) for stage, sign in STAGES.items() for match in re.finditer(sign, log)]
+    return max(signs)[1] if signs else None

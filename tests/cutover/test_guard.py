@@ -49,7 +49,7 @@ def test_it_ends_what_a_worker_left(host, steps, point, fault, blow, engine, res
     assert (host.engine(), host.instance.current().engine, host.instance.state().pending) == (engine, engine, None)
     if fault:
         (kept,) = host.instance.folder.glob("logs/failed-*")
-        assert "Loading drafter model" in kept.read_text()
+        assert "Using Eagle3 auxiliary layers" in kept.read_text()
 
 
 def test_it_leaves_a_slow_start_to_a_living_worker_and_a_second_deploy_is_turned_away(host, steps):

@@ -64,6 +64,18 @@ def gpu_runtime():
     return runtime
 
 
+def vllm_source(kind):
+    """Return the package `vllm` of the build that we pin for "cpu" or "cuda". The latter cannot be run."""
+    if kind == "cpu":
+        return next(Path(vllm_runtime().python).parents[1].glob("lib/*/site-packages/vllm"))
+    version = ManagedRuntime.pinned(Layout.at(str(CACHE / "tests/gpu")), kind).version
+    folder = CACHE / f"tests/vllm-{version}-alone"
+    if not (folder / "vllm").is_dir():
+        install = [sys.executable, "-m", "uv", "pip", "install", "--quiet", "--no-deps", "--python", sys.executable]
+        subprocess.run([*install, "--target", folder, f"vllm=={version}"], check=True)
+    return folder / "vllm"
+
+
 def standin_driver(folder):
     """Build the two libraries with which vLLM takes this machine for a GPU host, and return their folder."""
     for name in ("cuda", "nvidia-ml"):

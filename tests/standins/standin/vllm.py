@@ -37,16 +37,22 @@ class Vllm(Engine):
         self.drains = options.shutdown_timeout > 0
 
     def load(self):
-        log(f"vLLM version {VERSION}, model {self.root}")
+        log("vLLM server version %s, serving model %s", VERSION, self.root)
         if not os.path.isdir(self.root):
             faults.crash(f"ValueError: Invalid repository ID or local directory specified: '{self.root}'")
         if self.per_request and not self.drafter:
             faults.crash(f"ValueError: {PER_REQUEST} needs --speculative-config")
-        if self.drafter:
-            log("Loading drafter model...")
-            source = "Eagle3 auxiliary layers from" if RELEASE > (0, 32) else "auxiliary layers from speculative"
-            log(f"Using {source} config: {self.drafter.load()}")
-        log(f"Starting vLLM server on http://{self.host}:{self.port}")
+        if RELEASE > (0, 32):
+            log("Loading model from scratch...")
+            if self.drafter:
+                log("Using Eagle3 auxiliary layers from config: %s", self.drafter.load())
+        else:
+            log("Starting to load model %s...", self.root)
+            if self.drafter:
+                log("Loading drafter model...")
+                log("Using auxiliary layers from speculative config: %s", self.drafter.load())
+        log("Model loading took %s GiB memory and %.6f seconds", 0, 0)
+        log("Starting vLLM server on %s", f"http://{self.host}:{self.port}")
 
     def guards(self, path):
         return path.startswith("/v1")
@@ -78,8 +84,9 @@ class Vllm(Engine):
         }
 
 
-def log(message):
-    print(f"(APIServer pid={os.getpid()}) INFO {message}")
+def log(message, *values):
+    """A test looks for each message in vLLM's source."""
+    print(f"(APIServer pid={os.getpid()}) INFO {message % values}")
 
 
 def main():
