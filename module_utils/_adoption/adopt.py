@@ -16,7 +16,6 @@ from .._host.accounts import Account
 from .._host.processes import Process, with_descendants
 from .._records.release import Footprint, Launch, Profile, Release, identity
 from .capture import capture_launch
-from .live_settings import options_of
 from .managers import Manager, manager_of
 from .running import RunningServer
 
@@ -42,7 +41,7 @@ def adopt(server: RunningServer, gpus: Sequence[Gpu]) -> Release:
             f"{server} belongs to {server.process.account().name}, and how it was started cannot be read. "
             "Set ansible_become: true, or connect as that user."
         ) from error
-    options = options_of(server)
+    options = dict(server.live_translation.options)
     if vllm.whole_number(options, "nnodes") > 1:
         raise DeployError(f"{server} is one part of a model that spans several hosts, which is not supported.")
     env, visible = launch.env, launch.env.get("CUDA_VISIBLE_DEVICES")
@@ -55,8 +54,9 @@ def adopt(server: RunningServer, gpus: Sequence[Gpu]) -> Release:
         options.setdefault("api-key", key_in_env)
     chosen = _gpus_of(server, visible, gpus)
     profile = Profile(options, env, chosen)
+    identifying = {name: value for name, value in options.items() if name not in server.live_translation.later}
     return Release(
-        id=_id_for(launch, manager, profile),
+        id=_id_for(launch, manager, replace(profile, options=identifying)),
         engine=server.command.engine,
         launch=launch,
         endpoint=vllm.endpoint_of(options),

@@ -47,7 +47,7 @@ class HostView:
             if options[name] is None:
                 dropped[f"--{name}"] = "its file is in the container alone"
                 del options[name]
-        return Translation({**options, **self._address(str(options["port"]))}, dropped)
+        return Translation({**options, **self._address(str(options["port"]))}, dropped, inside.later)
 
     def _address(self, port: str) -> dict[str, str]:
         if self._details["HostConfig"].get("NetworkMode") == "host":

@@ -1,40 +1,51 @@
-"""Asking SGLang what it runs with. Its --config file may have been edited since it started."""
+"""Asking SGLang what it runs with. It chooses `auto` parsers as it starts, and its --config file may have changed."""
 
-import contextlib
+from __future__ import annotations
+
+from dataclasses import replace
 from pathlib import Path
 
 from .._core.files import Json
 from .._engines import sglang, vllm
 from .._engines.client import RequestError
 from .._engines.sglang_flags import VLLM_NAMES
-from .running import RunningServer
+from .._engines.translation import Translation
 
+_PARSERS = ("tool-call-parser", "reasoning-parser")
 # What it reports for any other flag may be a value that it has worked out for itself.
 _REPORTED_AS_GIVEN = (
     *("model-path", "served-model-name", "context-length", "tp-size", "dp-size", "pp-size", "dtype"),
-    *("quantization", "kv-cache-dtype", "chat-template", "tool-call-parser", "reasoning-parser"),
+    *("quantization", "kv-cache-dtype", "chat-template", *_PARSERS),
 )
 _DEFAULTS = (None, "auto", 1)
 
 
-def options_of(server: RunningServer) -> Json:
-    options = dict(server.translation.options)
-    if server.command.engine != "sglang" or "--config" not in server.command.arguments or server.container:
-        return options
-    info = _server_info(options)
+def as_running(given: Translation, config_cwd: Path | None) -> Translation:
+    """`config_cwd` is the server's folder, if it read a --config file and sees the paths that we see."""
+    info = _server_info(given.options)
     reported = {flag: info[key] for flag in _REPORTED_AS_GIVEN if (key := flag.replace("-", "_")) in info}
-    if "model-path" not in reported:
-        return options
-    given = [(flag, str(value)) for flag, value in reported.items() if value not in _DEFAULTS]
-    live = sglang.translate(given).with_paths_from(Path(server.cwd)).options
-    for name in (*(VLLM_NAMES[flag] for flag in reported), "enable-auto-tool-choice"):
-        options.pop(name, None)
-        options.update({name: live[name]} if name in live else {})
-    return options
+    live = sglang.translate((flag, str(value)) for flag, value in reported.items() if value not in _DEFAULTS)
+    if config_cwd and "model-path" in reported:
+        names = {*(VLLM_NAMES[flag] for flag in reported), "enable-auto-tool-choice"}
+        kept = {name: value for name, value in given.options.items() if name not in names}
+        given = replace(given, options={**kept, **_only(names, live.with_paths_from(config_cwd).options)})
+    chosen = _only({*_PARSERS, "enable-auto-tool-choice"} - given.options.keys(), live.options)
+    # SGLang reports null where `auto` found no parser, and then nothing is lost.
+    settled = [flag for flag in _PARSERS if reported.get(flag, "auto") != "auto"]
+    dropped = {flag: why for flag, why in given.dropped.items() if sglang.vllm_name(flag[2:]) not in settled}
+    return Translation({**given.options, **chosen}, dropped, given.later.union(chosen))
+
+
+def _only(names: set[str], options: Json) -> Json:
+    return {name: value for name, value in options.items() if name in names}
 
 
 def _server_info(options: Json) -> Json:
     for path in ("/server_info", "/get_server_info"):
-        with contextlib.suppress(RequestError):
+        try:
             return vllm.endpoint_of(options).document(path)
+        except RequestError as error:
+            # A frozen server would make us wait twice.
+            if error.status is None:
+                break
     return {}

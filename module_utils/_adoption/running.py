@@ -16,6 +16,7 @@ from .._host.ports import listens
 from .._host.processes import Process, all_processes
 from .containers import RunningContainer
 from .host_view import HostView
+from .live_settings import as_running
 from .process_tree import age
 from .titles import is_unreadable_server, server_command
 
@@ -43,6 +44,14 @@ class RunningServer:
             return self.command.translate(Path(self.cwd))
         root = self.process.folder / "root"
         return self.host_view.translation(self.command.translate(root / self.cwd.lstrip("/"), root))
+
+    @cached_property
+    def live_translation(self) -> Translation:
+        """This asks the server, so it is only for the one that is being adopted."""
+        if self.command.engine != "sglang":
+            return self.translation
+        has_config = "--config" in self.command.arguments and not self.container
+        return as_running(self.translation, Path(self.cwd) if has_config else None)
 
     @property
     def port(self) -> int | None:

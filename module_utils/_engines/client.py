@@ -86,10 +86,13 @@ class Endpoint:
         except (ValueError, TypeError):
             raise RequestError(f"{path} did not answer with a JSON object.") from None
 
+    def metrics_text(self) -> str:
+        return self._request("/metrics", timeout=_HEALTH_TIMEOUT)
+
     def metrics(self) -> dict[str, float]:
         """Return each Prometheus metric, summed over its labels."""
         totals: dict[str, float] = defaultdict(float)
-        for name, value in _SAMPLE.findall(self._request("/metrics", timeout=_HEALTH_TIMEOUT)):
+        for name, value in _SAMPLE.findall(self.metrics_text()):
             totals[name] += float(value)
         return dict(totals)
 

@@ -1,5 +1,7 @@
 """SGLang's flags in vLLM's terms: other names, other values, and reasons to leave a flag behind."""
 
+from collections.abc import Mapping
+
 _SAME = (
     *("host", "port", "api-key", "served-model-name", "ssl-keyfile", "ssl-certfile", "ssl-ca-certs"),
     *("model", "revision", "download-dir", "trust-remote-code", "dtype", "quantization", "kv-cache-dtype"),
@@ -32,7 +34,34 @@ VLLM_NAMES = {
     "sampling-defaults": "generation-config",
     "limit-mm-data-per-request": "limit-mm-per-prompt",
 }
-VLLM_VALUES = {
+# An adopted server's id hashes what the flags above become, so that table must stay as it is. Add new flags here.
+LATER_NAMES = {
+    **{name: name for name in ("stream-interval", "model-loader-extra-config", "enable-multimodal", "mamba-backend")},
+    **{name: name for name in ("enable-mamba-cache-stochastic-rounding", "mamba-cache-philox-rounds")},
+    "mamba-ssm-dtype": "mamba-ssm-cache-dtype",
+    "qsa-indexer-dtype": "attention-config",
+    "grammar-backend": "structured-outputs-config",
+    "disable-flashinfer-autotune": "enable-flashinfer-autotune",
+    "disable-radix-cache": "enable-prefix-caching",
+    "tokenizer-worker-num": "renderer-num-workers",
+    "dist-timeout": "distributed-timeout-seconds",
+}
+# None is for what vLLM does without being told.
+VLLM_VALUES: dict[str, Mapping[str, object]] = {
+    "enable-multimodal": {"True": None},
+    "enable-flashinfer-autotune": {"True": False},
+    "enable-prefix-caching": {"True": False},
+    "renderer-num-workers": dict.fromkeys("1234"),
+    "attention-config": {
+        "auto": None,
+        "bfloat16": '{"indexer_kv_dtype": "bf16"}',
+        "fp8_e4m3": '{"indexer_kv_dtype": "fp8"}',
+    },
+    "structured-outputs-config": {
+        "xgrammar": None,
+        "llguidance": '{"backend": "guidance"}',
+        "outlines": '{"backend": "outlines"}',
+    },
     "dtype": {"float": "float32"},
     "generation-config": {"model": "auto", "openai": "vllm"},
     "kv-cache-dtype": {"bf16": "bfloat16"},
@@ -88,5 +117,7 @@ REASONS = {
     r"allow-auto-trunc": "vLLM refuses a prompt that is too long, unless the request sets truncate_prompt_tokens",
     r"preferred-sampl": "vLLM's nearest is override-generation-config, which also changes chat requests",
     r"stream-response-default": "vLLM's nearest is enable-force-include-usage, which puts usage in every chunk",
+    r"watchdog-timeout": "vLLM's nearest is the variable VLLM_EXECUTE_MODEL_TIMEOUT_SECONDS, for several GPUs only",
+    r"enable-fp32-lm": "vLLM's nearest is head_dtype: float32 in hf-overrides",
     r"": "vLLM has no known equivalent",
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from .._core.files import Json
@@ -20,13 +20,15 @@ _DEFAULT_LORA_RANK = 16
 class Translation:
     options: Json
     dropped: dict[str, str] = field(default_factory=dict)
+    # Options that an earlier dflash-deploy did not carry over. An adopted server's id leaves them out.
+    later: frozenset[str] = frozenset()
 
     def with_paths_from(self, cwd: Path) -> Translation:
         """Anchor relative paths, since the new server starts in another folder."""
         anchored = {
             name: _anchored(value, cwd) for name in _PATH_OPTIONS if isinstance(value := self.options.get(name), str)
         }
-        return Translation({**self.options, **anchored, **_adapter_options(self.options, cwd)}, self.dropped)
+        return replace(self, options={**self.options, **anchored, **_adapter_options(self.options, cwd)})
 
 
 def _anchored(path: str, cwd: Path) -> str:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shlex
+from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,10 +19,12 @@ from .._core.results import StagedRelease
 from .._core.secrets import redact
 from .._core.settings import SecretSettings, Settings
 from .._cutover.reserve import check_space
+from .._engines import sglang_api
 from .._gpus.driver import TORCH_RECORD, check_driver
 from .._gpus.nvidia import system_memory
 from .._host.accounts import Account
 from .._host.ports import check_address
+from .._planning.differences import lost_to_clients
 from .._planning.fit import memory_after_stop
 from .._planning.plan import Placement, plan_release
 from .._records.fingerprints import note_files
@@ -114,8 +118,19 @@ def _check_on_host(
     torch_record = runtime.package_file(TORCH_RECORD) if runtime.is_present else None
     check_driver(torch_record, staged.vllm_version, found.gpus, runtime.env, findings)
     rehearse(release, instance.layout.memo(check_mode), findings)
+    findings.warnings += lost_to_clients(release, staged.vllm_version, _sglang_uses(instance, found.old))
     if check_mode:
         findings.postponed.append("the drafter's values, and what the old server can do")
+
+
+def _sglang_uses(instance: Instance, old: Release | None) -> Counter[str] | None:
+    if old is None or old.engine != "sglang":
+        return None
+    service, log = service_for(instance, old), ""
+    with contextlib.suppress(DeployError, OSError):
+        service.read_log_from(0)
+        log = service.log()
+    return sglang_api.uses(old.endpoint, log)
 
 
 def _placement(instance: Instance, found: Survey, service_manager: str, runtime: Runtime) -> Placement:

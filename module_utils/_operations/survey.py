@@ -35,7 +35,7 @@ def survey(instance: Instance, settings: Settings) -> Survey:
     if settings.replace == "auto" and _is_bystander(old, settings, gpus):
         return Survey(recorded, gpus)
     service_for(instance, old).check_startable()
-    return Survey(old, gpus, server.translation.dropped, caveats(server, old))
+    return Survey(old, gpus, server.live_translation.dropped, caveats(server, old))
 
 
 def server_on_our_port(instance: Instance, recorded: Release) -> Release | None:

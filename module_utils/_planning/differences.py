@@ -1,5 +1,14 @@
 """What clients will notice, and what was in the old server's command that no launch of ours can stand in for."""
 
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from .._engines import vllm
+from .._engines.sglang_api import ANY_GRAMMAR, IGNORED_FIELDS, LOST_ROUTES, REFUSED_FIELDS
+from .._records.release import Profile, Release
 from .._records.survey import Survey
 from .builder import LaunchBuilder
 
@@ -8,6 +17,16 @@ _NEEDS_A_PERSON = {
     "--is-embedding": "serves embeddings, which a drafter cannot speed up",
     "--ssl-keyfile-password": "has an encrypted TLS key, which vLLM cannot open",
 }
+_ANY_NAME = "VLLM_SKIP_MODEL_NAME_VALIDATION"
+_SURELY_TAKES_ANY_NAME = (0, 26)
+_TAKES_MIN_P = (0, 35)
+
+
+def inherited_from(old: Release) -> Profile:
+    """SGLang takes any model name. With adapters that would have the base model answer for `model:adapter`."""
+    if old.engine != "sglang" or old.profile.options.get("enable-lora"):
+        return old.profile
+    return replace(old.profile, env={_ANY_NAME: "1", **old.profile.env})
 
 
 def note_differences(builder: LaunchBuilder, found: Survey) -> None:
@@ -18,6 +37,13 @@ def note_differences(builder: LaunchBuilder, found: Survey) -> None:
     for flag in sorted(_NEEDS_A_PERSON.keys() & found.dropped.keys()):
         findings.problems.append(
             f"The old server {_NEEDS_A_PERSON[flag]} ({flag}). Stop it yourself, and deploy as on a fresh host."
+        )
+    takes_any_name = builder.env.get(_ANY_NAME, "").lower() in ("1", "true")
+    if from_sglang and (not takes_any_name or builder.is_older_than(_SURELY_TAKES_ANY_NAME)):
+        findings.warnings.append(
+            f"SGLang took any model name, and this vLLM {'may' if takes_any_name else 'will'} answer 404 to one that "
+            "it does not serve, such as `default`. List your clients' names under served-model-name in "
+            "dflash_vllm_args."
         )
     if from_sglang and options.get("reasoning-parser"):
         findings.warnings.append("Clients will get `reasoning` where SGLang sent `reasoning_content`.")
@@ -33,3 +59,28 @@ def note_differences(builder: LaunchBuilder, found: Survey) -> None:
             "On some GPUs and releases vLLM cannot run a drafter with an fp8 KV cache. "
             "To do without, set kv-cache-dtype: auto in dflash_vllm_args."
         )
+
+
+def lost_to_clients(new: Release, vllm_version: str | None, sglang_uses: Counter[str] | None) -> list[str]:
+    """Return warnings. `sglang_uses` is None unless the old server is SGLang."""
+    uses, warnings = sglang_uses or Counter(), []
+
+    def listed(names: Sequence[str]) -> str:
+        ordered = sorted(names, key=lambda name: -uses[name])
+        return ", ".join(f"{name} (IN USE: {uses[name]} seen)" if uses[name] else name for name in ordered)
+
+    if sglang_uses is not None:
+        warnings.append(
+            f"These routes of SGLang's will answer 404: {listed(LOST_ROUTES)}. "
+            "One that is not marked may be in use all the same, since SGLang's metrics and log do not show everything."
+        )
+        warnings.append(f"vLLM will ignore these request fields, with no error: {listed(IGNORED_FIELDS)}.")
+        if uses[ANY_GRAMMAR]:
+            warnings[-1] += f" SGLang has counted {uses[ANY_GRAMMAR]} requests with a grammar, which may be such ones."
+        warnings[-1] += " Clients get a grammar with `structured_outputs` or `response_format`."
+    if "speculative-config" in new.options and (vllm.release_of(vllm_version) or _TAKES_MIN_P) < _TAKES_MIN_P:
+        warnings.append(
+            f"While it speculates, vLLM {vllm_version} answers 400 to a request with any of these fields: "
+            f"{listed(REFUSED_FIELDS)}. vLLM 0.35 takes them."
+        )
+    return warnings

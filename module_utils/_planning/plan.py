@@ -22,7 +22,7 @@ from .._records.survey import Survey
 from . import speculation
 from .builder import LaunchBuilder
 from .context import check_context
-from .differences import note_differences
+from .differences import inherited_from, note_differences
 from .fit import UTILIZATION, GpuMemory, fit, warn_of_unified_memory
 from .need import Estimate
 
@@ -108,7 +108,7 @@ def _profile(found: Survey, staged: Staged, settings: Settings, secret: SecretSe
     """Lay the operator's settings over the old server's. dflash_vllm_args and _env are not inherited."""
     gpus = to_uuids(settings.gpus, found.gpus) if found.gpus else []
     if found.old:
-        inherited = found.old.profile
+        inherited = inherited_from(found.old)
     else:
         options: Json = {"host": "127.0.0.1", "port": 8000, "served-model-name": staged.target_name}
         if len(gpus) > 1:

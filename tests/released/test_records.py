@@ -147,7 +147,12 @@ def test_the_same_inputs_plan_the_same_release(path, running, monkeypatch):
     if "STANDIN_FAULT" in release.launch.env:
         values["vllm_env"] = {"STANDIN_FAULT": "accept-nothing"}
     planned = planned_over(release if running == "itself" else original, release, **values)
-    assert (planned.launch, planned.id) == (release.launch, path.stem)
+    if running == "itself":
+        assert (planned.launch, planned.id) == (release.launch, path.stem)
+    else:
+        # A first migration restarts the server anyway, and now lets SGLang's clients keep their model names.
+        env = {**release.launch.env, "VLLM_SKIP_MODEL_NAME_VALIDATION": "1"}
+        assert planned.launch == replace(release.launch, env=env)
 
 
 def test_the_unit_that_it_wrote_does_not_count_as_edited(tmp_path, monkeypatch):

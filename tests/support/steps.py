@@ -53,12 +53,15 @@ class Steps:
         defaults = {"root": str(self.host.root), "replace": self.host.variables["dflash_replace"]}
         return settings_from(**{**defaults, **values})
 
-    def stage(self, **values):
+    def plan(self, command=STANDINS / "bin/vllm", **values):
         settings, secret = self.settings(**values)
         Instance.of(settings).mark_deploy(finished=False)
         paths = (str(self.host.target), "target", str(self.drafter))
-        staged = Staged(*paths, 15, str(STANDINS / "bin/vllm"), None, 4000, 0, TARGET, self.config)
-        plan = stage_release(settings, secret, staged, Tools("supervisord", supervisor_sources()), False)
+        staged = Staged(*paths, 15, str(command), None, 4000, 0, TARGET, self.config)
+        return stage_release(settings, secret, staged, Tools("supervisord", supervisor_sources()), False)
+
+    def stage(self, **values):
+        plan = self.plan(**values)
         if plan.problems:
             raise DeployError(listed(plan.problems))
         return plan.id

@@ -12,7 +12,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._engines.options imp
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.recognise import recognise
 from dflash_deploy import _translate
 from tests.support.cli import cli
-from tests.support.shared import cases
+from tests.support.shared import SHARED, cases
 
 PASTED = "python3 -m sglang.launch_server --model-path acme/m --tp 2 --api-key s3cret --mem-frac 0.8"
 
@@ -21,7 +21,7 @@ def translate(flags, cwd="/nonexistent"):
     return recognise(["python", "-m", "sglang.launch_server", *shlex.split(flags)]).translate(Path(cwd))
 
 
-@pytest.mark.parametrize("path", cases("facts/sglang-launches/*.json"))
+@pytest.mark.parametrize("path", [*cases("facts/sglang-launches/*.json"), *SHARED.glob("cases/*-ssm-dtype.json")])
 def test_real_launches(path, tmp_path):
     case = json.loads(path.read_text())
     cwd, expected = case.get("cwd", "/nowhere"), case["expect_vllm"]
@@ -114,6 +114,14 @@ def test_adapters_keep_their_names_and_their_rank(tmp_path):
         ("--kv-cache-dtype fp4_e2m1 --max-lora-rank 48", {"max-lora-rank": "64"}, ["--kv-cache-dtype"]),
         ("--sampling-defaults openai", {"generation-config": "vllm"}, []),
         ("--enable-ssl-refresh", {"enable-ssl-refresh": True}, []),
+        ("--mamba-ssm bfloat16 --enable-multimodal", {"mamba-ssm-cache-dtype": "bfloat16"}, []),
+        ("--disable-radix --grammar-backend xgrammar", {"enable-prefix-caching": False}, []),
+        ("--disable-flashinfer-autotune --tokenizer-worker-num 2", {"enable-flashinfer-autotune": False}, []),
+        ("--grammar-backend llguidance", {"structured-outputs-config": '{"backend": "guidance"}'}, []),
+        ("--grammar-backend none --tokenizer-worker-num 8", {"renderer-num-workers": "8"}, ["--grammar-backend"]),
+        ("--qsa-indexer-dtype fp8_e4m3", {"attention-config": '{"indexer_kv_dtype": "fp8"}'}, []),
+        ("""--model-loader '{"num_threads": 2}'""", {"model-loader-extra-config": '{"num_threads": 2}'}, []),
+        ("""--model-loader '{"num_threads": 2, "verify_on_load": true}'""", {}, ["--model-loader"]),
         ("--chat-template /t/chat.jinja", {"chat-template": "/t/chat.jinja"}, []),
     ],
 )

@@ -1,6 +1,10 @@
-"""`python -m sglang.launch_server`. Like the real one, it answers to any model name."""
+"""`python -m sglang.launch_server`. Like the real one, it answers to any model name.
+
+STANDIN_RESOLVES is JSON with what each `auto` parser becomes. Without it, `auto` is reported as it was given.
+"""
 
 import argparse
+import json
 import os
 import sys
 import time
@@ -52,6 +56,9 @@ class Sglang(Engine):
             return 200, prometheus(figures, model_name=self.names[0])
         return super().get(path)
 
+    def post(self, path, request):
+        return (200, {"text": "A stand-in's answer."}) if path == "/generate" else super().post(path, request)
+
 
 def _with_config(words):
     if "--config" not in words:
@@ -73,6 +80,9 @@ def main():
     parser.add_argument("--enable-metrics", action="store_true")
     add_parser_flags(parser)
     options, _ = parser.parse_known_args(_with_config(sys.argv[1:]))
+    for name, chosen in json.loads(os.environ.get("STANDIN_RESOLVES", "{}")).items():
+        if getattr(options, name) == "auto":
+            setattr(options, name, chosen)
     if title := os.environ.get("STANDIN_TITLE"):
         # Lab hosts lack this package.
         from setproctitle import setproctitle

@@ -66,7 +66,8 @@ class Vllm(Engine):
         return super().get(path)
 
     def post(self, path, request):
-        if request.get("model") not in (None, *self.names):
+        takes_any = RELEASE >= (0, 26) and os.environ.get("VLLM_SKIP_MODEL_NAME_VALIDATION") == "1"
+        if request.get("model") not in (None, *self.names) and not takes_any:
             return refusal(404, f"The model `{request['model']}` does not exist.")
         return super().post(path, request)
 
