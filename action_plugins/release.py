@@ -1,8 +1,12 @@
+import functools
+from collections.abc import Callable
+
 from ..module_utils._core.errors import DeployError
 from ..module_utils._core.files import Json
 from ..module_utils._core.results import StagedRelease
 from ..module_utils._core.serial import to_json
 from ..plugin_utils._actions.action import Action
+from ..plugin_utils._actions.packages import install
 from ..plugin_utils._controller.host_run import HostRun
 from ..plugin_utils._controller.libraries import supervisor_sources
 from ..plugin_utils._controller.settings import read_secret_settings
@@ -19,13 +23,15 @@ class ActionModule(Action):
         steps, manager = arguments["steps"], arguments["service_manager"]
         problems = [step["problem"] for step in steps.values() if "problem" in step]
         try:
-            result = self.call(
+            ask = functools.partial(
+                self.call,
                 "release",
                 service_manager=manager,
                 steps=to_json(plan.staged_from(steps)),
                 secret=read_secret_settings(self.value_of),
                 supervisor=supervisor_sources() if manager == "supervisord" else {},
             )
+            result = self._with_compilers(ask)
         except DeployError as error:
             problems.append(str(error))
         else:
@@ -36,3 +42,22 @@ class ActionModule(Action):
         if problems:
             raise DeployError(plan.listed(problems))
         return result
+
+    def _with_compilers(self, ask: Callable[..., Json]) -> Json:
+        """Install those that the host asks for, unless the deploy is refused anyway, and have them tried."""
+        result = ask(may_install=True)
+        first = StagedRelease.from_result(result)
+        if not first.packages or not first.installer or (first.problems and not self._task.check_mode):
+            return result
+        failure = install(self, first.installer, first.packages, "since vLLM compiles kernels as it starts")
+        if self._task.check_mode:
+            return {
+                **result,
+                "changed": True,
+                "postponed": [*first.postponed, "the compilers, once they are installed"],
+            }
+        # The host decides whether it can do without.
+        result = ask(may_install=False)
+        if failure:
+            result["problems" if result["problems"] else "cautions"].append(failure)
+        return {**result, "changed": True}

@@ -29,6 +29,9 @@ options:
   secret:
     description: The settings that may hold a key or a token, and so are in no fact. The action plugin supplies them.
     type: dict
+  may_install:
+    description: Whether to ask for missing compilers instead of refusing. The action plugin sets it, and installs them.
+    type: bool
   listen: {type: str, description: Overrides C(dflash_listen).}
   port: {type: int, description: Overrides C(dflash_port).}
   gpus: {type: list, elements: str, description: Overrides C(dflash_gpus).}
@@ -74,12 +77,13 @@ ARGUMENTS = {
     "secret": {"type": "dict", "no_log": False},
     "service_manager": {"type": "str", "required": True},
     "supervisor": {"type": "dict"},
+    "may_install": {"type": "bool"},
 }
 
 
 def record(module: Module) -> Json:
     secret = SecretSettings(**module.params["secret"])
-    tools = Tools(module.params["service_manager"], module.params["supervisor"])
+    tools = Tools(module.params["service_manager"], module.params["supervisor"], bool(module.params["may_install"]))
     return stage_release(
         module.settings, secret, Staged(**module.params["steps"]), tools, module.check_mode
     ).as_result()

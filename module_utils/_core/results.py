@@ -74,6 +74,9 @@ class StagedRelease:
     postponed: list[str]
     # Set where the cutover would have nothing to do.
     outcome: Outcome | None
+    # The compilers and headers that this package manager is to install before the host is asked again.
+    packages: list[str] = field(default_factory=list)
+    installer: str | None = None
 
     def as_result(self) -> Json:
         return {**to_json(self), "outcome": self.outcome and self.outcome.as_result()}

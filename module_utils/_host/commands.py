@@ -25,6 +25,7 @@ def run(
     timeout: float | None = 60,
     env: Mapping[str, str] | None = None,
     account: Account | None = None,
+    cwd: str = "/",
 ) -> str:
     """Return the program's standard output, or raise CommandError with the last lines that it printed."""
     words = [os.fspath(word) for word in argv]
@@ -38,7 +39,7 @@ def run(
             text=True,
             errors="replace",
             env=env,
-            cwd="/",
+            cwd=cwd,
             umask=0o022,
             preexec_fn=account.assume if account else None,
         )

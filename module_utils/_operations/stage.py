@@ -23,6 +23,7 @@ from .._engines import sglang_api
 from .._gpus.driver import TORCH_RECORD, check_driver
 from .._gpus.nvidia import system_memory
 from .._host.accounts import Account
+from .._host.packages import usable_manager
 from .._host.ports import check_address
 from .._planning.differences import lost_to_clients
 from .._planning.fit import memory_after_stop
@@ -31,6 +32,7 @@ from .._records.fingerprints import note_files
 from .._records.instance import Instance
 from .._records.release import Release, describe
 from .._records.survey import Survey
+from .._runtime.compilers import Remedies, check_compilers
 from .._runtime.rehearsal import rehearse
 from .._runtime.runtime import Runtime
 from .._services.choose import service_for
@@ -46,6 +48,8 @@ class Tools:
 
     service_manager: str
     supervisor_sources: dict[str, str]
+    # The controller offers to install missing compilers.
+    may_install: bool = False
 
     def files(self, layout: Layout) -> dict[Path, bytes]:
         library = supervisor_library(layout)
@@ -68,8 +72,16 @@ def stage_release(
         with findings.noting_problems():
             staged = replace(staged, vllm_version=runtime.version(instance.layout.memo(check_mode)))
             plan = plan_release(found, staged, placement, settings, secret)
+    remedies, installer = Remedies(), usable_manager() if tools.may_install else None
+    # A server that runs has found its compilers, and must not be restarted for what we would do today.
+    if found.gpus and (runtime.is_present or not settings.vllm_command) and not _is_serving(plan.release, found):
+        gpus = [gpu for gpu in found.gpus if gpu.uuid in plan.release.footprint.gpus]
+        remedies = check_compilers(plan.release, gpus, secret.vllm_env, bool(installer), findings)
+    if remedies.env:
+        secret = replace(secret, vllm_env={**secret.vllm_env, **remedies.env})
+        plan = plan_release(found, staged, placement, settings, secret)
     release = plan.release
-    findings = Findings(findings.problems + plan.findings.problems, plan.findings.warnings)
+    findings = Findings(findings.problems + plan.findings.problems, plan.findings.warnings + findings.warnings)
     _check_on_host(instance, release, found, staged, findings, check_mode)
     with findings.noting_problems():
         rotation_of(instance, found.old, release, settings, batch=None)
@@ -99,7 +111,13 @@ def stage_release(
         cautions=[redact(text, secrets) for text in findings.warnings],
         postponed=findings.postponed,
         outcome=outcome,
+        packages=remedies.packages,
+        installer=installer,
     )
+
+
+def _is_serving(release: Release, found: Survey) -> bool:
+    return release == found.old and release.endpoint.healthy()
 
 
 def _check_on_host(
@@ -112,7 +130,7 @@ def _check_on_host(
         check_space(instance)
     with findings.noting_problems():
         _check_access(release, staged)
-    if release == found.old and release.endpoint.healthy():
+    if _is_serving(release, found):
         return
     runtime = Runtime.of(release.launch)
     torch_record = runtime.package_file(TORCH_RECORD) if runtime.is_present else None

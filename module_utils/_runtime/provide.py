@@ -15,7 +15,6 @@ from .._core.transfer import Delivery, Receipt
 from .._store.marks import Marks
 from .._store.store import Store, link_files, rsync_installer
 from . import cpu_build
-from .build_tools import build_tools_warning
 from .managed import ManagedRuntime
 from .recipe import Recipe
 from .runtime import Runtime
@@ -72,8 +71,6 @@ def provide_managed(runtime: ManagedRuntime, cpu_constraints: str, sent_uv: str 
         return present
     recipe, python = runtime.recipe(), suitable_python()
     runtime.check_room()
-    if runtime.device != "cpu" and (warning := build_tools_warning(python[1] if python else None)):
-        notices.append(warning)
     absent = replace(present, python=None, changed=True)
     if not sent_uv and not runtime.uv.exists():
         return replace(absent, needs_uv=recipe.platform)

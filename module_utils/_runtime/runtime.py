@@ -77,7 +77,7 @@ class Runtime:
 
     def run_python(self, script: str, *arguments: str, env: dict[str, str], timeout: float) -> str:
         """Return what a script prints in vLLM's own interpreter, with `env` added. Raise CommandError if it fails."""
-        python = self._script_interpreter()
+        python = self.interpreter
         if python is None:
             raise CommandError(f"{self.command} is not the script that pip installs for vLLM; a wrapper, perhaps.")
         try:
@@ -87,7 +87,7 @@ class Runtime:
 
     def package_file(self, name: str) -> str:
         """Return the text of an installed source file, or "" where it is not certain which one vLLM would import."""
-        if self._script_interpreter() is None:
+        if self.interpreter is None:
             return ""
         on_path = [Path(folder, name) for folder in self.env.get("PYTHONPATH", "").split(":") if folder]
         # Beside the command, not the interpreter: after `pip install --user` those differ.
@@ -97,8 +97,9 @@ class Runtime:
         paths = [*on_path, *(installed if len(installed) == 1 else ())]
         return next((path.read_text(encoding="utf-8") for path in paths if os.access(path, os.R_OK)), "")
 
-    def _script_interpreter(self) -> str | None:
-        """Return the Python that runs vLLM's own entry script. Any other file may do anything, and gives None."""
+    @property
+    def interpreter(self) -> str | None:
+        """The Python that runs vLLM's own entry script. Any other file may do anything, and gives None."""
         try:
             with self.command.open("rb") as file:
                 script = os.fsdecode(file.read(_LONGEST_SCRIPT))

@@ -17,6 +17,7 @@ from .._core.layout import Layout
 from .._core.memo import sha256_of
 from .._core.settings import Settings
 from .._core.transfer import Delivery, Receipt
+from .._host.packages import how_to_install, usable_manager
 from .marks import Marks
 
 _HASHES_AT_ONCE = 4
@@ -26,15 +27,9 @@ def rsync_installer(delivery: Delivery) -> str | None:
     """Return the package manager that must install rsync before these files can arrive, if any must."""
     if not delivery.needs_rsync or shutil.which("rsync"):
         return None
-    manager = next(filter(shutil.which, ("apt-get", "dnf", "yum", "zypper")), None)
-    if manager is None:
-        raise DeployError("rsync is not installed on the host. Install the package rsync.")
-    if os.geteuid() != 0:
-        raise DeployError(
-            f"rsync is not installed on the host. Run `sudo {manager} install rsync` there, "
-            "or set ansible_become: true to have it installed."
-        )
-    return manager
+    if manager := usable_manager():
+        return manager
+    raise DeployError(f"rsync is not installed on the host. {how_to_install(['rsync'])}")
 
 
 class Store:

@@ -6,23 +6,17 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from ansible.errors import AnsibleActionFail
-from ansible.utils.display import Display
-
 from ...module_utils._core.errors import DeployError
-from ...module_utils._core.secrets import redact
 from ...module_utils._core.serial import from_json
 from ...module_utils._core.transfer import Delivery, Receipt
 from .._controller import ansible_internals, paths, progress
 from .._transfer import rsync
 from .action import Action
+from .packages import install
 
 # A first copy may be spoilt by what an earlier one left. A second bad one is a real fault.
 _ATTEMPTS = 2
 _HASHES_AT_ONCE = 4
-# Ubuntu's needrestart would otherwise restart services after an install, the old server among them.
-_UNATTENDED = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1", "NEEDRESTART_MODE": "l"}
-_APT = {"install_recommends": False, "fail_on_autoremove": True, "lock_timeout": 120, "update_cache_retries": 1}
 
 
 class DeliveringAction(Action):
@@ -47,11 +41,9 @@ class DeliveringAction(Action):
     def offer(self, step: str, delivery: Delivery) -> Receipt:
         """Have the host admit what has arrived, and leave it able to receive the rest."""
         receipt = from_json(Receipt, self.ask(step, delivery))
-        if manager := receipt.rsync_installer:
-            if not self._task.check_mode:
-                self._install_rsync(manager)
-            was = "would be" if self._task.check_mode else "was"
-            Display().warning(f"{self.host}: rsync {was} installed with {manager}, to receive files.")
+        manager = receipt.rsync_installer
+        if manager and (failure := install(self, manager, ["rsync"], "to receive files")):
+            raise DeployError(failure)
         return receipt
 
     def deliver(
@@ -76,30 +68,6 @@ class DeliveringAction(Action):
                 checking.result()
             receipt = self.offer(step, delivery)
         return replace(receipt, changed=first.changed)
-
-    def _install_rsync(self, manager: str) -> None:
-        # The lists at hand come first, since one broken repository fails an update. A fresh image has none.
-        is_apt = manager == "apt-get"
-        for options in [{**_APT, "update_cache": update} for update in (False, True)] if is_apt else [{}]:
-            if not self._failure_of("package", name="rsync", state="present", **options):
-                return
-        # That module has no backend for yum, zypper or RHEL 8's dnf, and apt's needs python3-apt from a mirror.
-        careful = ["--no-install-recommends", "--no-remove"] if is_apt else []
-        if failure := self._failure_of("command", argv=[manager, "install", "-y", *careful, "rsync"]):
-            raise DeployError(
-                f"rsync is not installed on the host, and {manager} could not install it. Run `sudo {manager} install "
-                f"rsync` there once it can reach a mirror, or copy the package there. {redact(failure)}"
-            )
-
-    def _failure_of(self, builtin: str, **arguments: object) -> str | None:
-        """Run one of Ansible's own actions on the host."""
-        try:
-            result = ansible_internals.builtin_action(self, builtin, arguments, _UNATTENDED).run(
-                task_vars=self._variables
-            )
-        except AnsibleActionFail as error:
-            return str(error)
-        return str(result.get("stderr") or result.get("msg")) if result.get("failed") or result.get("rc") else None
 
     def _send(self, files: Mapping[str, Path], inbox: str, checking: Future[None] | None) -> None:
         if self.is_local:

@@ -1,7 +1,9 @@
-"""Installing on hosts that have no route out, no pip, and at first no rsync."""
+"""Installing on hosts that have no route out, no pip, and at first no rsync or gcc."""
 
 import pytest
 
+from tests.support.fleet import serving_fleet
+from tests.support.gpus import STANDINS
 from tests.support.lab import Lab, why_unavailable
 from tests.support.lab_hosts import LabHost, lab_controller
 from tests.support.package_index import NO_SETTINGS, PLAYBOOK, VERSION, write_index
@@ -9,20 +11,37 @@ from tests.support.package_index import NO_SETTINGS, PLAYBOOK, VERSION, write_in
 pytestmark = pytest.mark.hosts
 
 VLLM = f"/opt/dflash/runtimes/vllm-{VERSION}-cuda/bin/vllm"
-# Takes rsync away, and keeps it as a package in a repository that apt has not been told of.
-SET_RSYNC_ASIDE = """
+# Puts the files under /srv/NAME as a package in a repository that apt has not been told of.
+PACK = """
 set -e
-mkdir -p /srv/package/DEBIAN /srv/package/usr/bin /srv/debs
-cp /usr/bin/rsync /srv/package/usr/bin
-dpkg --purge rsync
-cd /srv/debs
-printf 'Package: rsync\\nVersion: 1\\nArchitecture: all\\nMaintainer: none\\nDescription: rsync\\n' > Packages
-cp Packages /srv/package/DEBIAN/control
-printf '#!/bin/sh\\necho $NEEDRESTART_SUSPEND > /srv/suspended\\n' | install /dev/stdin /srv/package/DEBIAN/postinst
-dpkg-deb --build /srv/package rsync.deb
-printf 'Filename: ./rsync.deb\\nSize: %s\\n' $(stat -c %s rsync.deb) >> Packages
-echo SHA256: $(sha256sum rsync.deb | cut -c-64) >> Packages
+pack() {
+    mkdir -p /srv/$1/DEBIAN /srv/debs
+    cd /srv/debs
+    printf 'Package: %s\\nVersion: 1\\nArchitecture: all\\nMaintainer: none\\nDescription: test\\n' $1 |
+        tee -a Packages > /srv/$1/DEBIAN/control
+    printf '#!/bin/sh\\necho $NEEDRESTART_SUSPEND > /srv/suspended\\n' | install /dev/stdin /srv/$1/DEBIAN/postinst
+    dpkg-deb --build /srv/$1 $1.deb
+    printf 'Filename: ./%s.deb\\nSize: %s\\n' $1 $(stat -c %s $1.deb) >> Packages
+    printf 'SHA256: %s\\n\\n' $(sha256sum $1.deb | cut -c-64) >> Packages
+}
 """
+SET_RSYNC_ASIDE = f"""{PACK}
+install -D /usr/bin/rsync /srv/rsync/usr/bin/rsync
+dpkg --purge rsync
+pack rsync
+"""
+# A gcc that only notes its user, and the stand-in as pip would install it, with a Triton beside it.
+VLLM_WITHOUT_GCC = f"""{PACK}
+printf '#!/bin/sh\\nid -un > /tmp/compiled-by\\n' | install -D /dev/stdin /srv/gcc/usr/bin/gcc
+install -D /dev/null /srv/python3.11-dev/usr/include/python3.11/Python.h
+pack gcc; pack libc6-dev; pack python3.11-dev
+cd /usr/lib/python3/dist-packages
+install -D /dev/null triton.py
+echo {STANDINS} > standins.pth
+echo 'from standin.vllm import main' | install -D /dev/stdin vllm/entrypoints/cli/main.py
+printf '#!/usr/bin/python3\\nfrom vllm.entrypoints.cli.main import main\\nmain()\\n' | install /dev/stdin /usr/bin/vllm
+"""
+USE_THE_REPOSITORY = "echo 'deb [trusted=yes] file:/srv/debs ./' > /etc/apt/sources.list"
 
 
 @pytest.fixture
@@ -68,7 +87,22 @@ def test_a_bare_host_gets_rsync_or_is_told_what_to_install(lab, install):
     assert host.sh("ls /opt") == ""
     install().failed("apt-get could not install it")
 
-    host.sh("echo 'deb [trusted=yes] file:/srv/debs ./' > /etc/apt/sources.list")
+    host.sh(USE_THE_REPOSITORY)
     install().succeeded().says("rsync was installed with apt-get")
     assert host.sh("cat /srv/suspended") == "1"
     assert host.sh(VLLM) == VERSION
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(why_unavailable(), reason=f"{why_unavailable()}")
+def test_a_bare_host_gets_a_compiler_before_its_server_is_stopped(tmp_path):
+    with serving_fleet(1, tmp_path) as ((host,), controller):
+        host.sh("sh", input=VLLM_WITHOUT_GCC)
+        controller.group["dflash_vllm_command"], pid = "/usr/bin/vllm", host.pid()
+        controller.deploy("--check").succeeded().says("gcc libc6-dev python3.11-dev would be installed with apt-get")
+        controller.deploy().failed("llm finds no compiler", "apt-get could not install it")
+        assert host.pid() == pid
+
+        host.sh(USE_THE_REPOSITORY)
+        controller.deploy().succeeded().says("python3.11-dev was installed with apt-get")
+        assert (host.engine(), host.sh("cat /tmp/compiled-by /srv/suspended").split()) == ("vllm", ["llm", "1"])

@@ -18,7 +18,6 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._operations import owned_files
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime import cpu_build, provide, uv
-from ansible_collections.dflash.deploy.plugins.module_utils._runtime.build_tools import build_tools_warning
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.managed import GPU_VERSION, ManagedRuntime
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.pip_settings import read_pip_settings
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.provide import provide_managed
@@ -241,11 +240,6 @@ def test_an_old_python_and_no_index_says_what_to_install(runtime, monkeypatch, n
     monkeypatch.setattr(provide, "suitable_python", lambda: None)
     monkeypatch.setenv("PIP_INDEX_URL", nowhere)
     assert "Install the package python3.12 or python3.11" in refusal(runtime)
-
-
-def test_a_host_without_a_compiler_is_warned(monkeypatch):
-    monkeypatch.setenv("PATH", "")
-    assert build_tools_warning(None).endswith("Install gcc.")
 
 
 def test_pips_settings_are_read_in_pips_order(tmp_path):

@@ -76,6 +76,8 @@ class LocalHost:
     def start(self, argv, env=None):
         """Start a server by hand, as the one to replace."""
         base = {"PATH": os.environ["PATH"], "PYTHONPATH": str(STANDINS), "CUDA_STANDIN_DIR": str(self.gpu_folder)}
+        # The new server inherits this, so that a toolkit on the developer's machine plays no part.
+        base["CUDA_HOME"] = str(self.folder / "cuda")
         with (self.folder / "old.log").open("a") as log:
             options = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, "start_new_session": True}
             process = subprocess.Popen(argv, cwd=self.folder, env={**base, **(env or {})}, **options)
