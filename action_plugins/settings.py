@@ -1,5 +1,6 @@
 from dataclasses import asdict, replace
 
+from ..module_utils._core.errors import require_linux_controller
 from ..module_utils._core.files import Json
 from ..module_utils._core.settings import Settings
 from ..plugin_utils._actions.action import Action
@@ -12,6 +13,7 @@ class ActionModule(Action):
     _requires_connection = False
 
     def work(self, arguments: Json, variables: Json) -> Json:
+        require_linux_controller()
         operation = arguments["operation"]
         settings = read_settings(variables, self.value_of, operation)
         tags = variables["ansible_run_tags"]

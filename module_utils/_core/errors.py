@@ -1,11 +1,20 @@
 """The one exception that is meant for the operator's eyes."""
 
 import difflib
+import sys
 from collections.abc import Iterable
 
 
 class DeployError(Exception):
     """A failure whose message names the cause and the fix. It is shown without a traceback."""
+
+
+def require_linux_controller() -> None:
+    if not sys.platform.startswith("linux"):
+        raise DeployError(
+            f"The machine that runs dflash-deploy must be Linux, and this one is {sys.platform}. Run it in a Linux "
+            "container or virtual machine, in WSL, or on the GPU host itself."
+        )
 
 
 def did_you_mean(name: str, known: Iterable[str], cutoff: float = 0.6) -> str:

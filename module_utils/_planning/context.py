@@ -1,4 +1,4 @@
-"""A context that is longer than the target's config says, as with YaRN."""
+"""A context that is longer than the target's config says, as with YaRN, or than the drafter's does."""
 
 from __future__ import annotations
 
@@ -6,6 +6,9 @@ from .._records.release import Release
 from .builder import LaunchBuilder
 
 _ALLOW_LONGER = "VLLM_ALLOW_LONG_MAX_MODEL_LEN"
+_RAISES_POSITIONS = (0, 33)
+# With these, max_position_embeddings only sizes a table, so it can be raised.
+_RAISABLE_ROPES = ("default", "linear", "llama3", "ntk", "proportional")
 
 
 def check_context(builder: LaunchBuilder, old: Release | None) -> None:
@@ -30,3 +33,37 @@ def check_context(builder: LaunchBuilder, old: Release | None) -> None:
             f"{said}, and vLLM would not start. Lower max-model-len in dflash_vllm_args, or set "
             f"{_ALLOW_LONGER}: 1 in dflash_vllm_env."
         )
+
+
+def check_drafters_positions(builder: LaunchBuilder, old: Release | None) -> None:
+    """The drafter is given the target's positions, and looks them up in a table of its own."""
+    config, context = builder.drafter.config, builder.context or builder.target.context
+    rope = config.get("rope_scaling") or config.get("rope_parameters") or {}
+    kind, positions = rope.get("rope_type") or rope.get("type") or "default", builder.drafter.context
+    factor, original = rope.get("factor"), rope.get("original_max_position_embeddings")
+    if "yarn" in kind and isinstance(factor, (int, float)) and isinstance(original, int):
+        positions = int(factor * original)
+    is_old, is_raisable = builder.is_older_than(_RAISES_POSITIONS), kind in _RAISABLE_ROPES
+    if not 0 < positions < context or (is_raisable and not is_old):
+        return
+    said = f"The drafter's positions end at {positions}, and the context is {context} tokens"
+    if not is_old:
+        builder.findings.warnings.append(
+            f"{said}. vLLM cannot raise them with {kind} rope, so it will shorten the context, and refuse longer "
+            "requests. To keep the context, stretch rope_scaling in dflash_drafter_config."
+        )
+        return
+    fix = (
+        f"Set max_position_embeddings: {context} in dflash_drafter_config, or use vLLM 0.33 or newer."
+        if is_raisable
+        else f"Set max-model-len: {positions} in dflash_vllm_args."
+    )
+    # What is deployed already must stay deployable.
+    runs_so = (
+        old is not None
+        and (old.drafter, old.launch.program) == (builder.staged.drafter, builder.staged.vllm_command)
+        and str(old.options.get("max-model-len")) == str(builder.options.get("max-model-len"))
+    )
+    (builder.findings.warnings if runs_so else builder.findings.problems).append(
+        f"{said}. The first longer request would kill vLLM {builder.staged.vllm_version}. {fix}"
+    )

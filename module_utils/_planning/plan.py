@@ -21,7 +21,7 @@ from .._records.state import LEAST_TOKENS
 from .._records.survey import Survey
 from . import speculation
 from .builder import LaunchBuilder
-from .context import check_context
+from .context import check_context, check_drafters_positions
 from .differences import inherited_from, note_differences
 from .fit import UTILIZATION, GpuMemory, fit, warn_of_unified_memory
 from .need import Estimate
@@ -67,6 +67,7 @@ def plan_release(
     speculation.check_draft_tokens(builder)
     vram = _fit(builder, placement, uuids)
     speculation.choose_batch_budget(builder)
+    check_drafters_positions(builder, found.old)
     footprint = Footprint(uuids, Estimate.of(builder).least.weights * len(uuids))
     release = _release(builder, builder.options, placement, profile, footprint)
     if found.old and not found.old.adopted:

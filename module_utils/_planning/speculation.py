@@ -1,5 +1,6 @@
 """Deriving and checking the options that DFlash depends on."""
 
+import re
 from collections.abc import Sequence
 
 from .._gpus.nvidia import Gpu
@@ -16,11 +17,13 @@ _AMPLE_BUDGET = 8192
 
 
 def check_version(builder: LaunchBuilder) -> None:
+    names_gpus = not re.fullmatch(r"[\d, ]*", builder.env.get("CUDA_VISIBLE_DEVICES", ""))
     needs = [
         (builder.drafter.config.get("dflash_config", {}).get("sample_from_anchor"), (0, 33), "sample_from_anchor"),
         (builder.drafter.is_dflash2, (0, 28), "a DFlash2 drafter"),
         (builder.drafter.mixes_windows, (0, 26), "a drafter that mixes sliding and full attention"),
         (builder.drafter.window, (0, 25), "a drafter with a sliding window"),
+        (names_gpus, (0, 24), "choosing GPUs by UUID"),
         (True, (0, 20), "DFlash"),
     ]
     release, what = next((release, what) for applies, release, what in needs if applies)

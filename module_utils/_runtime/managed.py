@@ -69,7 +69,8 @@ class ManagedRuntime:
 
     def recipe(self) -> Recipe:
         python = suitable_python()
-        return Recipe(self.device, self.version, WheelPlatform.here(python[0] if python else FETCHED_PYTHON))
+        platform = WheelPlatform.here(python[0] if python else FETCHED_PYTHON, self.version)
+        return Recipe(self.device, self.version, platform)
 
     def check_room(self, bytes_to_arrive: int = 0) -> None:
         """The size of a version that is not pinned is unknown, and only what must arrive for it is counted."""

@@ -9,12 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .._core.errors import DeployError
+from .._engines.vllm import release_of
 from .._host.commands import CommandError, run
 
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 FETCHED_PYTHON = "3.12"
 MACHINES = ("x86_64", "aarch64")
-OLDEST_GLIBC = 28
+_OLDEST_GLIBC = 28
+# By this release vLLM needs llguidance 1.7, which has no wheel for an older glibc. For an earlier one, uv will say.
+_NEWER_VLLM, _ITS_GLIBC = (0, 32), 31
 _GLIBCS_THAT_UV_NAMES = (28, *range(31, 41))
 
 
@@ -34,14 +37,15 @@ class WheelPlatform:
         return [*target, "--only-binary=:all:", "--no-python-downloads"]
 
     @classmethod
-    def here(cls, python: str) -> WheelPlatform:
+    def here(cls, python: str, vllm_version: str) -> WheelPlatform:
+        oldest = _ITS_GLIBC if (release_of(vllm_version) or (0, 0)) >= _NEWER_VLLM else _OLDEST_GLIBC
         library, version = platform.libc_ver()
         glibc = int(version.split(".")[1]) if library == "glibc" else 0
-        if platform.machine() not in MACHINES or glibc < OLDEST_GLIBC:
+        if platform.machine() not in MACHINES or glibc < oldest:
             raise DeployError(
-                f"vLLM's wheels are for Linux on {' or '.join(MACHINES)} with glibc 2.{OLDEST_GLIBC} or newer. This is "
-                f"{platform.system()} on {platform.machine()} with {f'glibc {version}' if glibc else 'no glibc'}. "
-                "Set dflash_vllm_command to your own build."
+                f"The wheels of vLLM {vllm_version} are for Linux on {' or '.join(MACHINES)} with glibc 2.{oldest} or "
+                f"newer. This is {platform.system()} on {platform.machine()} with "
+                f"{f'glibc {version}' if glibc else 'no glibc'}. Set dflash_vllm_command to your own build."
             )
         return cls(python, platform.machine(), glibc)
 

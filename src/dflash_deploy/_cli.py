@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 
-from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
+from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError, require_linux_controller
 
 from ._arguments import parse
 
@@ -15,6 +15,9 @@ _BAD_INPUT = 2
 def main() -> None:
     arguments = parse()
     try:
+        # The commands that only read files need no more than POSIX.
+        if arguments.module.startswith(("._hosts", "._demo")) or os.name != "posix":
+            require_linux_controller()
         importlib.import_module(arguments.module, __package__).run(arguments)
     except BrokenPipeError:
         # As when piped into head. Python would complain once more as it flushes at exit.

@@ -242,6 +242,15 @@ def test_an_old_python_and_no_index_says_what_to_install(runtime, monkeypatch, n
     assert "Install the package python3.12 or python3.11" in refusal(runtime)
 
 
+@pytest.mark.parametrize(("version", "oldest"), [(GPU_VERSION, 31), (cpu_build.VERSION, 31), ("0.20.0", 28)])
+def test_a_glibc_that_has_no_wheels_is_refused_before_any_download(runtime, index, monkeypatch, version, oldest):
+    runtime = replace(runtime, version=version)
+    monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", f"2.{oldest}"))
+    assert runtime.recipe().platform.glibc == oldest
+    monkeypatch.setattr(platform, "libc_ver", lambda: ("glibc", f"2.{oldest - 1}"))
+    assert (f"glibc 2.{oldest} or newer" in refusal(runtime, check_mode=True), index.requests) == (True, [])
+
+
 def test_pips_settings_are_read_in_pips_order(tmp_path):
     (tmp_path / ".config/pip").mkdir(parents=True)
     settings = tmp_path / ".config/pip/pip.conf"

@@ -150,3 +150,11 @@ def test_the_command_tunes_ansible_as_a_checkout_does():
     values = {name: value for section in config.values() for name, value in section.items()}
     del values["collections_path"], values["host_key_checking"]
     assert sorted(values.values()) == sorted(TUNING.values())
+
+
+@pytest.mark.parametrize("words", [["plan", "gpu1.invalid"], ["demo"]])
+def test_a_controller_that_is_not_linux_is_told_so_and_can_still_translate(monkeypatch, words):
+    assert cli("translate", "--", "sglang", "serve", "m").status == 0
+    monkeypatch.setattr("sys.platform", "darwin")
+    cli(*words).refused("must be Linux, and this one is darwin")
+    assert cli("translate", "--", "sglang", "serve", "m").status == 0

@@ -69,6 +69,31 @@ def test_a_context_that_nothing_stretches_is_refused():
     assert plans.plan(vllm_args=too_long, vllm_env={ALLOW_LONGER: 1}).findings.problems == []
 
 
+def short_drafter(version, flags="--context-length 12288", old=None, **config):
+    drafter = plans.DRAFTER | {"max_position_embeddings": 4096, **config}
+    return plans.plan(flags, old=old, staged={"drafter_config": drafter, "vllm_version": version})
+
+
+def test_a_drafter_with_too_few_positions_is_refused_where_vllm_would_not_raise_them():
+    assert "Set max_position_embeddings: 12288 in dflash_drafter_config" in short_drafter("0.32.0").findings.problems[0]
+    assert "262144 in dflash_drafter_config" in short_drafter("0.32.0", "").findings.problems[0]
+    for planned in (short_drafter("0.33.0"), short_drafter("0.32.0", max_position_embeddings=12288)):
+        assert (planned.findings.problems, planned.findings.warnings) == ([], [])
+
+
+def test_a_server_that_runs_with_such_a_drafter_is_only_warned():
+    running = short_drafter("0.32.0").release
+    again = short_drafter("0.32.0", None, running)
+    assert (again.release, again.findings.problems, "would kill" in again.findings.warnings[0]) == (running, [], True)
+
+
+def test_a_drafter_with_yarn_has_the_positions_that_it_is_stretched_to():
+    yarn = {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 4096}
+    assert "Set max-model-len: 8192" in short_drafter("0.32.0", rope_scaling=yarn).findings.problems[0]
+    assert "will shorten the context" in short_drafter("0.35.0", rope_scaling=yarn).findings.warnings[0]
+    assert short_drafter("0.32.0", rope_scaling=yarn | {"factor": 3}).findings.problems == []
+
+
 def test_an_embedding_server_is_not_replaced():
     assert "serves embeddings" in plans.plan("--is-embedding").findings.problems[0]
 

@@ -23,6 +23,15 @@ def test_the_oldest_vllm_for_each_drafter(changes, oldest, too_old):
     assert f"needs {oldest[:4]} or newer" in problems(too_old)[0]
 
 
+def test_a_vllm_that_takes_only_numbers_for_gpus():
+    def problems(version, **values):
+        staged = {"drafter_config": DRAFTER | {"layer_types": ["full_attention"]}, "vllm_version": version}
+        return plan("", cards(200_000), staged=staged, **values).findings.problems
+
+    assert "choosing GPUs by UUID needs 0.24" in problems("0.23.0")[0]
+    assert problems("0.24.0") == problems("0.23.0", vllm_env={"CUDA_VISIBLE_DEVICES": 0}) == []
+
+
 @pytest.mark.parametrize(("size", "culprits"), [(2, []), (8, []), (3, ["target", "drafter"]), (16, ["target"])])
 def test_tensor_parallelism_must_suit_both_models(size, culprits):
     problems = plan(f"--tp {size}").findings.problems

@@ -40,6 +40,8 @@ class Vllm(Engine):
         log("vLLM server version %s, serving model %s", VERSION, self.root)
         if not os.path.isdir(self.root):
             faults.crash(f"ValueError: Invalid repository ID or local directory specified: '{self.root}'")
+        if RELEASE < (0, 24) and "GPU-" in os.environ.get("CUDA_VISIBLE_DEVICES", ""):
+            faults.crash("ValueError: invalid literal for int() with base 10")
         if self.per_request and not self.drafter:
             faults.crash(f"ValueError: {PER_REQUEST} needs --speculative-config")
         if RELEASE > (0, 32):
