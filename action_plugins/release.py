@@ -14,7 +14,7 @@ from ..plugin_utils._reporting import plan
 
 
 class ActionModule(Action):
-    setting_options = ("listen", "port", "gpus")
+    setting_options = ("listen", "port", "gpus", "concurrency")
 
     def note(self, run: HostRun, result: Json) -> None:
         run.plan = StagedRelease.from_result(result)

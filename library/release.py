@@ -34,6 +34,7 @@ options:
     type: bool
   listen: {type: str, description: Overrides C(dflash_listen).}
   port: {type: int, description: Overrides C(dflash_port).}
+  concurrency: {type: int, description: Overrides C(dflash_concurrency).}
   gpus: {type: list, elements: str, description: Overrides C(dflash_gpus).}
 """
 
@@ -52,6 +53,12 @@ id:
 command:
   description: The command line, with secrets masked.
   type: str
+argv:
+  description: The same, as a list.
+  type: list
+fit:
+  description: The estimate for each GPU, as C(dflash-deploy fit) gives it.
+  type: dict
 user:
   description: Whom it runs as.
   type: str

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from .._core.files import Json
 from .._engines import sglang, vllm
-from .._engines.client import RequestError
+from .._engines.load import sglang_info
 from .._engines.sglang_flags import VLLM_NAMES
 from .._engines.translation import Translation
 
@@ -22,7 +22,7 @@ _DEFAULTS = (None, "auto", 1)
 
 def as_running(given: Translation, config_cwd: Path | None) -> Translation:
     """`config_cwd` is the server's folder, if it read a --config file and sees the paths that we see."""
-    info = _server_info(given.options)
+    info = sglang_info(vllm.endpoint_of(given.options))
     reported = {flag: info[key] for flag in _REPORTED_AS_GIVEN if (key := flag.replace("-", "_")) in info}
     live = sglang.translate((flag, str(value)) for flag, value in reported.items() if value not in _DEFAULTS)
     if config_cwd and "model-path" in reported:
@@ -38,14 +38,3 @@ def as_running(given: Translation, config_cwd: Path | None) -> Translation:
 
 def _only(names: set[str], options: Json) -> Json:
     return {name: value for name, value in options.items() if name in names}
-
-
-def _server_info(options: Json) -> Json:
-    for path in ("/server_info", "/get_server_info"):
-        try:
-            return vllm.endpoint_of(options).document(path)
-        except RequestError as error:
-            # A frozen server would make us wait twice.
-            if error.status is None:
-                break
-    return {}

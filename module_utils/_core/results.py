@@ -18,6 +18,8 @@ class Measured:
     # The share of drafts that had their first token accepted, their second, and so on.
     acceptance_by_position: list[float] = field(default_factory=list)
     vram_mib_before: int | None = None
+    # The blocks that vLLM says its cache has.
+    cache_blocks: int | None = None
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,23 @@ class Outcome:
 
 
 @dataclass(frozen=True)
+class Fit:
+    """The estimate for each GPU."""
+
+    # "fits", "close" or "refused".
+    verdict: str
+    # The cache that one request of the whole context needs.
+    request_mib: int
+    at_once: int
+    context: int
+    # The model's own context, where that had to be cut.
+    shortened_from: int | None
+    cache_blocks: int
+    block_mib: float
+    vllm_args: Json = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class StagedRelease:
     """The plan for one host, with its secrets masked."""
 
@@ -77,6 +96,8 @@ class StagedRelease:
     # The compilers and headers that this package manager is to install before the host is asked again.
     packages: list[str] = field(default_factory=list)
     installer: str | None = None
+    argv: list[str] = field(default_factory=list)
+    fit: Fit | None = None
 
     def as_result(self) -> Json:
         return {**to_json(self), "outcome": self.outcome and self.outcome.as_result()}

@@ -28,6 +28,7 @@ PROBE_PROMPTS = [
 ]
 _SECONDS = Rule("a positive number of seconds", lambda seconds: seconds > 0)
 _NOT_NEGATIVE = Rule("a number that is not negative", lambda number: 0 <= number < math.inf)
+_POSITIVE = Rule("at least 1", lambda count: count >= 1)
 _TWO_OR_MORE = Rule("at least 2", lambda count: count >= 2)
 _FINDING_A_SERVER = (*DEPLOY, "status", "verify")
 
@@ -99,6 +100,18 @@ class Settings:
         "What runs vLLM. With auto, it is systemd where the host has it and we are root, and otherwise supervisord.",
         "auto",
         choices=("auto", "systemd", "supervisord"),
+    )
+    concurrency: int | None = setting(
+        "Requests that the new server must hold at once. The draft is shortened to keep them, or the deploy is "
+        "refused. By default the limit that the old server was given, if any.",
+        rule=_POSITIVE,
+    )
+    speculative_tokens: int | None = setting(
+        "The draft's length. By default the drafter's block size less one, or fewer to keep dflash_concurrency.",
+        rule=_POSITIVE,
+    )
+    ignore_fit: bool = setting(
+        "Try a launch even though the estimate says that it will not fit or hold the load.", False
     )
 
     probe_prompts: list[str] = setting(

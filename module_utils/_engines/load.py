@@ -1,7 +1,11 @@
-"""How many requests a server has open."""
+"""How many requests a server has open, and how many it has room for."""
+
+from __future__ import annotations
 
 import contextlib
+import re
 
+from .._core.files import Json
 from .client import Endpoint, RequestError
 
 _GAUGES = ("vllm:num_requests_running", "vllm:num_requests_waiting", "sglang:num_running_reqs", "sglang:num_queue_reqs")
@@ -15,3 +19,29 @@ def open_requests(endpoint: Endpoint, engine: str) -> int:
             return int(sum(load["num_running_reqs"] + load["num_waiting_reqs"] for load in loads))
     metrics = endpoint.metrics()
     return round(sum(metrics.get(name, 0) for name in _GAUGES))
+
+
+def sglang_info(endpoint: Endpoint) -> Json:
+    for path in ("/server_info", "/get_server_info"):
+        with contextlib.suppress(RequestError):
+            return endpoint.document(path)
+    return {}
+
+
+def running_limit(endpoint: Endpoint) -> int | None:
+    """Ask SGLang how many requests it runs at once. Where it was given no limit, it works one out from its memory."""
+    with contextlib.suppress(LookupError, TypeError):
+        return int(
+            sum(rank["effective_max_running_requests_per_dp"] for rank in sglang_info(endpoint)["internal_states"])
+        )
+    return None
+
+
+def cache_blocks(endpoint: Endpoint) -> int | None:
+    """Ask vLLM how many blocks its cache has. With data parallelism, that is for the first rank."""
+    with contextlib.suppress(RequestError):
+        if found := re.search(
+            r'^vllm:cache_config_info\{.*\bnum_gpu_blocks="(\d+)"', endpoint.metrics_text(), re.MULTILINE
+        ):
+            return int(found[1])
+    return None

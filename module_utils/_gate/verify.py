@@ -17,6 +17,7 @@ from .._core.waiting import wait_until
 from .._drafter.spelling import HOLDS_GUESSES
 from .._engines import vllm
 from .._engines.client import Endpoint
+from .._engines.load import cache_blocks
 from .._engines.logs import stage_of_start
 from .._host.processes import Process
 from .._models.model_config import language_model
@@ -134,7 +135,7 @@ def _pass_gate(service: Service, gate: Gate, probed: Probed, baseline: Baseline)
         warnings.append("It refuses chat requests, as a model with no chat template does. The probes went as text.")
     if not endpoint.healthy():
         raise DeployError("It answered every probe, but is no longer healthy.")
-    return replace(measured, cautions=measured.cautions + warnings)
+    return replace(measured, cautions=measured.cautions + warnings, cache_blocks=cache_blocks(endpoint))
 
 
 def _check_acceptance(total: Tally, gate: Gate, config: Json) -> Tally:

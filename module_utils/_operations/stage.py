@@ -20,13 +20,14 @@ from .._core.secrets import redact
 from .._core.settings import SecretSettings, Settings
 from .._cutover.reserve import check_space
 from .._engines import sglang_api
+from .._engines.load import running_limit
 from .._gpus.driver import TORCH_RECORD, check_driver
 from .._gpus.nvidia import system_memory
 from .._host.accounts import Account
 from .._host.packages import usable_manager
 from .._host.ports import check_address
 from .._planning.differences import lost_to_clients
-from .._planning.fit import memory_after_stop
+from .._planning.memory import memory_after_stop
 from .._planning.plan import Placement, plan_release
 from .._records.fingerprints import note_files
 from .._records.instance import Instance
@@ -97,13 +98,14 @@ def stage_release(
     is_done = release == found.old and not findings.problems
     outcome = confirm_unchanged(instance, release, settings, check_mode) if is_done else None
     secrets = [*release.secrets(), *(found.old.secrets() if found.old else [])]
+    argv = [redact(word, secrets) for word in release.launch.argv]
     return StagedRelease(
         id=release.id,
         changed=changed,
         running=f"{found.old} on {found.old.endpoint}" if found.old else describe(None),
         is_running=release == found.old,
         vllm_version=staged.vllm_version,
-        command=shlex.join(redact(word, secrets) for word in release.launch.argv),
+        command=shlex.join(argv),
         user=release.launch.account.name,
         address=str(release.endpoint),
         vram=plan.vram,
@@ -113,6 +115,8 @@ def stage_release(
         outcome=outcome,
         packages=remedies.packages,
         installer=installer,
+        argv=argv,
+        fit=plan.fit,
     )
 
 
@@ -160,7 +164,8 @@ def _placement(instance: Instance, found: Survey, service_manager: str, runtime:
     home = next(usable, str(instance.folder / f"home-{account.uid}"))
     pids = {process.pid for process in service_for(instance, old).processes()} if old else set()
     cards = memory_after_stop(found.gpus, pids, old.footprint.gpus if old else [])
-    return Placement(service_manager, account, home, runtime.launch, cards, system_memory()["total_mib"])
+    at_once = running_limit(old.endpoint) if old and old.engine == "sglang" else None
+    return Placement(service_manager, account, home, runtime.launch, cards, system_memory()["total_mib"], at_once)
 
 
 def _make_home(placement: Placement) -> None:

@@ -11,13 +11,15 @@ from .._core.findings import Findings
 from .._engines import vllm
 from .shape import Shape
 
+DRAFT_TOKENS = "num_speculative_tokens"
+
 
 @dataclass
 class LaunchBuilder:
     staged: Staged
     options: Json
     env: Json
-    # The options in dflash_vllm_args. They are checked, but never changed.
+    # The options that the operator has set, num_speculative_tokens among them. They are checked, but never changed.
     fixed: frozenset[str]
     findings: Findings
 
@@ -39,7 +41,7 @@ class LaunchBuilder:
 
     @property
     def draft_tokens(self) -> int:
-        return vllm.whole_number(self.options["speculative-config"], "num_speculative_tokens", 0)
+        return vllm.whole_number(self.options["speculative-config"], DRAFT_TOKENS, 0)
 
     @property
     def context(self) -> int:
@@ -61,6 +63,9 @@ class LaunchBuilder:
     def derive(self, name: str, value: object) -> None:
         if name not in self.fixed:
             self.options[name] = value
+
+    def set_draft_tokens(self, count: int) -> None:
+        self.options["speculative-config"] = {**self.options["speculative-config"], DRAFT_TOKENS: count}
 
     def is_older_than(self, release: tuple[int, int]) -> bool:
         ours = vllm.release_of(self.staged.vllm_version)

@@ -1,159 +1,204 @@
-"""Whether a launch fits its GPUs, how much of them it may take, and what would fit if it does not."""
+"""Choosing a launch that fits its GPUs and holds the load, or saying what would."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from .._core.errors import DeployError
-from .._gpus.nvidia import Gpu
-from .builder import LaunchBuilder
+from .._core.results import Fit
+from .builder import DRAFT_TOKENS, LaunchBuilder
+from .memory import CUDA_CONTEXT_MIB, MEASURES_FREE_MEMORY, UTILIZATION, GpuMemory, allowed_by, shares_to_try
 from .need import Estimate
-from .speculation import USUAL_SEQUENCES
 
-UTILIZATION = "gpu-memory-utilization"
-# The rest of a card is for what vLLM's profiling misses, such as a first long prompt.
-_USUAL_SHARE = 0.92
-_LARGEST_SHARE = 0.97
-# vLLM compares its share with what is free once it has a CUDA context.
-_CUDA_CONTEXT_MIB = 768
-# A block holds one group of layers, and Qwen3.5 and later have at least three groups of linear ones.
-_BLOCKS_PER_STATE = 3
-_STARTS_WITH_LESS_FREE = (0, 35)
+CONTEXT = "max-model-len"
+# A context that had to be cut below this would be of little use.
+_SHORTEST_CONTEXT = 4096
+_ANYWAY = "To try it anyway, set dflash_ignore_fit: true."
 
 
 @dataclass(frozen=True)
-class GpuMemory:
-    """One card as it will be after the stop."""
+class Load:
+    """Requests at once: how many the new server must hold, and how many the old one says that it does."""
 
-    gpu: Gpu
-    total: int
-    others: int
-
-    @property
-    def free(self) -> int:
-        return self.total - self.others
-
-    def share(self, most: float) -> float:
-        return max(math.floor(100 * min(most, (self.free - _CUDA_CONTEXT_MIB) / self.total) + 1e-9) / 100, 0.01)
-
-
-def memory_after_stop(
-    gpus: Sequence[Gpu], old_pids: Collection[int], old_gpus: Collection[str]
-) -> dict[str, GpuMemory]:
-    """Where memory cannot be traced to processes, all that is used on the old server's cards counts as its own."""
-    traceable = any(user.pid in old_pids and user.used_mib for gpu in gpus for user in gpu.processes)
-    cards = {}
-    for gpu in gpus:
-        if gpu.uuid and gpu.total_mib and gpu.used_mib is not None:
-            freed = sum(user.used_mib or 0 for user in gpu.processes if user.pid in old_pids)
-            if old_pids and not traceable and gpu.uuid in old_gpus:
-                freed = gpu.used_mib
-            cards[gpu.uuid] = GpuMemory(gpu, gpu.total_mib - gpu.reserved_mib, max(gpu.used_mib - freed, 0))
-    return cards
+    wanted: int | None = None
+    before: int | None = None
 
 
 def gib(mib: float) -> str:
     return f"{mib / 1024:.1f}"
 
 
-def fit(builder: LaunchBuilder, cards: Sequence[GpuMemory]) -> list[str]:
-    """Settle vLLM's share of the cards, and return the sum in words."""
-    estimate = Estimate.of(builder)
-    need = estimate.likely
-    share = _choose_share(builder, cards, need.total)
-    tightest = min(cards, key=lambda card: min(card.free, share * card.total))
-    limited = UTILIZATION in builder.fixed and not builder.amount("kv-cache-memory-bytes")
-    allowed = int(min(tightest.free, share * tightest.total))
-    figures = f"about {gib(need.total)} GiB on GPU {tightest.gpu.index}, which will have {gib(tightest.free)} GiB free"
-    figures += f", of which {UTILIZATION} allows {gib(allowed)}" if limited else ""
-    if estimate.least.total > (allowed if limited else tightest.free):
-        builder.findings.problems.append(
-            f"It does not fit: it needs {figures}. {_remedies(estimate, tightest, allowed)}"
+def fit(builder: LaunchBuilder, cards: Sequence[GpuMemory], load: Load, is_advice: bool) -> tuple[Fit, list[str]]:
+    """Settle the share, the draft's length, the context and max-num-seqs. Return the figures, and the sum in words."""
+    shares = shares_to_try(builder, cards)
+    card = min(cards, key=lambda each: allowed_by(shares[0], each, builder))
+    usual = _with_longest_draft(Estimate.of(builder, allowed_by(shares[0], card, builder), card.total), load.wanted)
+    tries = {share: replace(usual, allowed=allowed_by(share, card, builder)) for share in shares}
+    easy = [share for share, each in tries.items() if each.fits_easily]
+    share = easy[0] if easy else shares[-1]
+    estimate, shortened_from = tries[share], None
+    if builder.context == 0:
+        # vLLM has been told to take the longest that fits.
+        estimate = replace(estimate, context=replace(estimate, context=builder.target.context).longest_context() or 1)
+    elif not estimate.fits and _may_choose_context(builder) and usual.longest_context() >= _SHORTEST_CONTEXT:
+        share, shortened_from, estimate = shares[0], usual.context, replace(usual, context=usual.longest_context())
+        builder.findings.warnings.append(
+            f"The context is cut to {estimate.context} tokens, since the model's own {shortened_from} would not fit. "
+            f"Longer requests will be refused. All of it would fit with {_remedies(usual, card, own_context=False)}."
         )
-    elif need.total > min(allowed, _USUAL_SHARE * tightest.total):
-        verdict = "It will probably not fit" if need.total - need.overhead > allowed else "The fit is close"
-        builder.findings.warnings.append(f"{verdict}: it needs {figures}. {_remedies(estimate, tightest, allowed)}")
+    refusals = _refusals(estimate, usual, card, load)
+    is_close = not estimate.fits_easily or share != shares[0]
+    if is_close and not refusals:
+        figures = _figures(estimate, card)
+        builder.findings.warnings.append(
+            f"The fit is close: {figures}. There would be more room with {_remedies(usual, card)}."
+        )
+    if is_advice:
+        builder.findings.warnings += refusals
+    else:
+        builder.findings.problems += [f"{refusal} {_ANYWAY}" for refusal in refusals]
     _check_share_is_free(builder, cards, share)
-    _limit_sequences(builder, allowed - need.weights - need.overhead)
-    cache = f"KV cache for {estimate.context} tokens" if estimate.context else "KV cache"
+    if not refusals:
+        _warn_of_a_drop(estimate, load)
+    result = Fit(
+        verdict="refused" if refusals else "close" if is_close else "fits",
+        request_mib=estimate.request_mib,
+        at_once=estimate.at_once,
+        context=estimate.context,
+        shortened_from=shortened_from,
+        cache_blocks=estimate.blocks,
+        block_mib=estimate.block_mib,
+    )
+    words = _in_words(estimate, cards, load)
+    _apply(estimate, share, is_shortened=bool(shortened_from))
+    return result, words
+
+
+def _may_choose_context(builder: LaunchBuilder) -> bool:
+    return builder.options.get(CONTEXT) is None and CONTEXT not in builder.fixed
+
+
+def _apply(estimate: Estimate, share: float | None, is_shortened: bool) -> None:
+    builder, sequences = estimate.builder, estimate.sequences
+    builder.set_draft_tokens(estimate.draft_tokens)
+    builder.derive(UTILIZATION, share)
+    if sequences != builder.amount("max-num-seqs"):
+        builder.derive("max-num-seqs", sequences)
+    if is_shortened:
+        builder.derive(CONTEXT, estimate.context)
+
+
+def _with_longest_draft(estimate: Estimate, wanted: int | None) -> Estimate:
+    """Where no draft is short enough, the whole one stays."""
+    if not wanted or DRAFT_TOKENS in estimate.builder.fixed:
+        return estimate
+    shorter = (replace(estimate, draft_tokens=count) for count in range(estimate.draft_tokens, 0, -1))
+    return next((each for each in shorter if each.at_once >= wanted), estimate)
+
+
+def _requests(count: int) -> str:
+    return "1 request" if count == 1 else f"{count} requests"
+
+
+def _figures(estimate: Estimate, card: GpuMemory) -> str:
+    return (
+        f"it needs about {gib(estimate.likely.total)} GiB on GPU {card.gpu.index}, which will have {gib(card.free)} "
+        f"GiB free, of which vLLM may take {gib(estimate.allowed)}"
+    )
+
+
+def _refusals(estimate: Estimate, usual: Estimate, card: GpuMemory, load: Load) -> list[str]:
+    builder = estimate.builder
+    if estimate.likely.total > estimate.allowed:
+        return [f"It does not fit: {_figures(estimate, card)}. It would fit with {_remedies(usual, card)}."]
+    if not estimate.fits:
+        return [
+            f"It does not fit: one request of {estimate.context} tokens needs {estimate.request_mib} MiB of cache. "
+            f"Set kv-cache-memory-bytes: {estimate.request_mib}M in dflash_vllm_args."
+        ]
+    if estimate.cache.is_hybrid and estimate.sequences > estimate.blocks:
+        return [
+            f"vLLM would not start with max-num-seqs {estimate.sequences}, since its cache has only about "
+            f"{estimate.blocks} blocks. Take that out of dflash_vllm_args."
+        ]
+    if not load.wanted or estimate.at_once >= load.wanted:
+        return []
+    ways = [f"dflash_concurrency: {estimate.at_once}"]
+    if DRAFT_TOKENS not in builder.fixed and (most := replace(usual, draft_tokens=1).at_once) > estimate.at_once:
+        ways[0] += f", or up to {most} with shorter drafts"
+    if size := next((each.tensor_parallel for each in _on_more_gpus(usual) if each.at_once >= load.wanted), None):
+        ways.append(_more_gpus(size))
     return [
-        f"target {gib(need.target)} + drafter {gib(need.drafter)} + {cache} {gib(need.cache)} "
-        f"+ overhead {gib(need.overhead)} = {gib(need.total)} GiB on each GPU",
-        *(
-            f"GPU {card.gpu.index}, {card.gpu.name}: {gib(card.total)} - {gib(card.others)} held by others "
-            f"= {gib(card.free)} GiB free after the stop"
-            for card in cards
-        ),
+        f"It must hold {load.wanted} requests at once, and would hold {estimate.at_once}. Use {'; or '.join(ways)}."
     ]
 
 
-def warn_of_unified_memory(builder: LaunchBuilder, system_mib: int) -> list[str]:
-    need = Estimate.of(builder).likely.total
-    if need > _USUAL_SHARE * system_mib:
-        builder.findings.warnings.append(
-            f"It needs about {gib(need)} GiB, and a GPU with unified memory shares this host's {gib(system_mib)}."
+def _warn_of_a_drop(estimate: Estimate, load: Load) -> None:
+    is_lower = estimate.at_once < (load.before or math.inf) and (load.before or estimate.cache.is_hybrid)
+    if is_lower and not load.wanted and "max-num-seqs" not in estimate.builder.fixed:
+        before = f"the old server holds {load.before}" if load.before else "a server without a drafter holds more"
+        estimate.builder.findings.warnings.append(
+            f"It will hold only {_requests(estimate.at_once)} at once, and {before}. Further requests will wait. "
+            "Set dflash_concurrency to the number that you need, and the draft is shortened to keep it."
         )
-    return [f"about {gib(need)} GiB. The VRAM checks are skipped: nvidia-smi gives no figure for these GPUs."]
 
 
-def _choose_share(builder: LaunchBuilder, cards: Sequence[GpuMemory], needed: int) -> float:
-    given = builder.options.get(UTILIZATION)
-    try:
-        share = _USUAL_SHARE if given is None else float(given)
-    except (TypeError, ValueError):
-        share = math.nan
-    if not 0 < share <= 1:
-        raise DeployError(f"{UTILIZATION} must be above 0 and at most 1, not {given!r}. Fix dflash_vllm_args.")
-    if UTILIZATION in builder.fixed:
-        return share
-    # An adopted vLLM's own share is kept, unless the drafter no longer fits in it.
-    wanted = max(share, min(max(math.ceil(100 * needed / card.total) / 100 for card in cards), _LARGEST_SHARE))
-    share = min(card.share(wanted) for card in cards)
-    builder.derive(UTILIZATION, share)
-    return share
-
-
-def _check_share_is_free(builder: LaunchBuilder, cards: Sequence[GpuMemory], share: float) -> None:
-    crowded = next((card for card in cards if share * card.total > card.free), None)
-    if crowded and builder.options.get(UTILIZATION) and UTILIZATION in builder.fixed:
-        refuses = builder.is_older_than(_STARTS_WITH_LESS_FREE)
+def _check_share_is_free(builder: LaunchBuilder, cards: Sequence[GpuMemory], share: float | None) -> None:
+    crowded = next((card for card in cards if share and share * card.total > card.free), None)
+    if share and crowded and builder.options.get(UTILIZATION) and UTILIZATION in builder.fixed:
+        refuses = builder.is_older_than(MEASURES_FREE_MEMORY)
         (builder.findings.problems if refuses else builder.findings.warnings).append(
             f"{UTILIZATION} is {share:g}, but other processes hold {gib(crowded.others)} GiB of GPU "
             f"{crowded.gpu.index}. Take it out of dflash_vllm_args, or lower it to {crowded.share(share):g}."
         )
 
 
-def _limit_sequences(builder: LaunchBuilder, cache_mib: int) -> None:
-    """vLLM does not start a hybrid model whose cache has less than one block for each running request."""
-    state = builder.target.state_bytes(builder.parallel("tensor"))
-    if state == 0:
-        return
-    sequences = max((cache_mib << 20) // state, 1)
-    if builder.options.get("max-num-seqs") is None:
-        builder.derive("max-num-seqs", min(sequences, USUAL_SEQUENCES))
-    elif cache_mib > 0 and builder.amount("max-num-seqs") > _BLOCKS_PER_STATE * sequences:
-        builder.findings.warnings.append(
-            f"The cache may be too small for vLLM to start with {builder.amount('max-num-seqs')} running requests. "
-            f"Set max-num-seqs: {sequences} in dflash_vllm_args."
-        )
+def _on_more_gpus(estimate: Estimate) -> list[Estimate]:
+    models = (estimate.builder.target, estimate.builder.drafter)
+    sizes = (size for size in (2, 4, 8) if size > estimate.tensor_parallel)
+    larger = (
+        replace(estimate, tensor_parallel=size) for size in sizes if all(each.splits_over(size) for each in models)
+    )
+    return [each for each in larger if each.fits_easily]
 
 
-def _remedies(estimate: Estimate, card: GpuMemory, allowed: int) -> str:
-    builder, comfortable = estimate.builder, int(min(allowed, _USUAL_SHARE * card.total))
-    ways = []
-    if context := estimate.longest_context_within(comfortable):
-        ways.append(f"max-model-len: {context} in dflash_vllm_args")
-    if replace(estimate, cache_bytes=1).likely.total <= comfortable:
+def _more_gpus(size: int) -> str:
+    return f"{size} such GPUs (dflash_gpus, and tensor-parallel-size in dflash_vllm_args)"
+
+
+def _remedies(estimate: Estimate, card: GpuMemory, own_context: bool = True) -> str:
+    """Each is offered only if the estimate fits easily with it."""
+    builder, ways = estimate.builder, []
+    if own_context and (context := estimate.longest_context()):
+        ways.append(f"{CONTEXT}: {context} in dflash_vllm_args")
+    if replace(estimate, cache_bytes=1).fits_easily:
         ways.append("kv-cache-dtype: fp8 in dflash_vllm_args")
-    sizes = (size for size in (2, 4, 8) if builder.target.splits_over(size) and builder.drafter.splits_over(size))
-    if size := next((each for each in sizes if replace(estimate, tensor_parallel=each).likely.total <= comfortable), 0):
-        ways.append(f"{size} such GPUs (dflash_gpus, and tensor-parallel-size in dflash_vllm_args)")
-    if card.others > _CUDA_CONTEXT_MIB and estimate.likely.total <= _USUAL_SHARE * card.total:
-        ways.append(f"the {gib(card.others)} GiB that other processes hold")
-    if UTILIZATION in builder.fixed and estimate.likely.total <= card.share(_USUAL_SHARE) * card.total:
-        ways.append(f"a higher {UTILIZATION}")
-    if not context and not builder.target.is_quantised:
-        ways.append("perhaps a quantised target")
-    return f"It would fit with {'; or '.join(ways or ['larger GPUs'])}."
+    ways += [_more_gpus(each.tensor_parallel) for each in _on_more_gpus(estimate)[:1]]
+    if UTILIZATION in builder.fixed:
+        unfixed = replace(builder, options={**builder.options, UTILIZATION: None}, fixed=builder.fixed - {UTILIZATION})
+        if replace(estimate, allowed=allowed_by(shares_to_try(unfixed, [card])[0], card, builder)).fits_easily:
+            ways.append(f"no {UTILIZATION} in dflash_vllm_args")
+    elif card.others > CUDA_CONTEXT_MIB:
+        alone = replace(card, others=0)
+        if replace(estimate, allowed=allowed_by(shares_to_try(builder, [alone])[0], alone, builder)).fits_easily:
+            ways.append(f"the {gib(card.others)} GiB that other processes hold")
+    return "; or ".join(ways or ["larger GPUs, or a smaller target such as a quantised one"])
+
+
+def _in_words(estimate: Estimate, cards: Sequence[GpuMemory], load: Load) -> list[str]:
+    need, tokens = estimate.likely, estimate.draft_tokens
+    shorter = [replace(estimate, draft_tokens=count) for count in (7, 3) if count < tokens]
+    others = [f"{each.at_once} with {each.draft_tokens}" for each in shorter if each.at_once > estimate.at_once]
+    at_once = f"{_requests(estimate.at_once)} at once with {tokens} draft tokens"
+    at_once += f" ({', '.join(others)})" if others else ""
+    return [
+        f"target {gib(need.target)} + drafter {gib(need.drafter)} + KV cache for {estimate.context} tokens "
+        f"{gib(need.cache)} + overhead {gib(need.overhead)} = {gib(need.total)} GiB on each GPU",
+        *(
+            f"GPU {card.gpu.index}, {card.gpu.name}: {gib(card.total)} - {gib(card.others)} held by others "
+            f"= {gib(card.free)} GiB free after the stop"
+            for card in cards
+        ),
+        at_once + (f"; the old server holds {load.before}" if load.before else ""),
+    ]

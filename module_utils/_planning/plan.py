@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from .._core.arguments import Staged
 from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.findings import Findings
+from .._core.results import Fit
+from .._core.secrets import MASK, is_secret
 from .._core.settings import SecretSettings, Settings
 from .._drafter.vendors import method_of
 from .._engines import vllm
@@ -20,15 +23,16 @@ from .._records.release import Footprint, Launch, Profile, Release
 from .._records.state import LEAST_TOKENS
 from .._records.survey import Survey
 from . import speculation
-from .builder import LaunchBuilder
+from .builder import DRAFT_TOKENS, LaunchBuilder
 from .context import check_context, check_drafters_positions
 from .differences import inherited_from, note_differences
-from .fit import UTILIZATION, GpuMemory, fit, warn_of_unified_memory
+from .fit import CONTEXT, Load, fit, gib
+from .memory import UTILIZATION, GpuMemory
 from .need import Estimate
 
 _SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # These follow the memory that other processes hold just now.
-_VOLATILE = (UTILIZATION, "max-num-seqs", "max-num-batched-tokens")
+_VOLATILE = (UTILIZATION, CONTEXT, DRAFT_TOKENS, "max-num-seqs", "max-num-batched-tokens")
 
 
 @dataclass(frozen=True)
@@ -42,6 +46,8 @@ class Placement:
     launch: Callable[[list[str], dict[str, str], str, Account], Launch]
     cards: Mapping[str, GpuMemory] = field(default_factory=dict)
     system_mib: int = 0
+    # How many requests the old server says that it runs at once.
+    old_at_once: int | None = None
 
 
 @dataclass(frozen=True)
@@ -49,13 +55,34 @@ class Plan:
     release: Release
     findings: Findings
     vram: list[str]
+    fit: Fit | None
 
 
 def plan_release(
     found: Survey, staged: Staged, placement: Placement, settings: Settings, secret: SecretSettings
 ) -> Plan:
-    profile = _profile(found, staged, settings, secret)
-    builder = _builder(profile, staged, placement, secret)
+    profile, old = _profile(found, staged, settings, secret), found.old
+    if old and not old.adopted and set(profile.overridden) >= set(old.profile.overridden):
+        # A neighbour's memory comes and goes, and our estimates improve. Neither is a reason for a restart.
+        builder = _builder(profile, staged, placement, settings, secret)
+        _keep_volatile_options(builder, old)
+        kept = _plan(builder, profile, found, placement, replace(settings, ignore_fit=True))
+        holds_the_load = not settings.concurrency or (kept.fit and kept.fit.at_once >= settings.concurrency)
+        if kept.release.id == old.id and (holds_the_load or set(profile.overridden) == set(old.profile.overridden)):
+            return replace(kept, release=old)
+    plan = _plan(_builder(profile, staged, placement, settings, secret), profile, found, placement, settings)
+    return replace(plan, release=old) if old and old.id == plan.release.id else plan
+
+
+def _keep_volatile_options(builder: LaunchBuilder, old: Release) -> None:
+    names = set(_VOLATILE) - builder.fixed
+    if DRAFT_TOKENS in names:
+        builder.set_draft_tokens(vllm.normalise(old.options)["speculative-config"][DRAFT_TOKENS])
+    builder.options.update({name: old.options.get(name) for name in names - {DRAFT_TOKENS}})
+    builder.fixed |= names
+
+
+def _plan(builder: LaunchBuilder, profile: Profile, found: Survey, placement: Placement, settings: Settings) -> Plan:
     uuids = _gpus(builder, found)
     note_differences(builder, found)
     _check_probes(builder, settings)
@@ -65,18 +92,27 @@ def plan_release(
     speculation.choose_dtype(builder, [gpu for gpu in found.gpus if gpu.uuid in uuids])
     speculation.check_parallelism(builder)
     speculation.check_draft_tokens(builder)
-    vram = _fit(builder, placement, uuids)
+    load = Load(_wanted_at_once(builder, profile, settings), placement.old_at_once)
+    figures, vram = _fit(builder, found, placement, uuids, load, settings.ignore_fit)
     speculation.choose_batch_budget(builder)
     check_drafters_positions(builder, found.old)
-    footprint = Footprint(uuids, Estimate.of(builder).least.weights * len(uuids))
+    footprint = Footprint(uuids, Estimate.of(builder).least_weights * len(uuids))
     release = _release(builder, builder.options, placement, profile, footprint)
-    if found.old and not found.old.adopted:
-        # A neighbour's memory comes and goes, and that is no reason for a restart.
-        chosen = {*builder.fixed, *found.old.profile.overridden}
-        kept = {name: found.old.options.get(name) for name in _VOLATILE if name not in chosen}
-        if _release(builder, {**builder.options, **kept}, placement, profile, footprint).id == found.old.id:
-            release = found.old
-    return Plan(release, builder.findings, vram)
+    shown = {
+        name: MASK if is_secret(name) else value for name, value in sorted(builder.options.items()) if value is not None
+    }
+    return Plan(release, builder.findings, vram, figures and replace(figures, vllm_args=shown))
+
+
+def _wanted_at_once(builder: LaunchBuilder, profile: Profile, settings: Settings) -> int | None:
+    """By default it is the limit that the old server was given, or a lower max-num-seqs of the operator's."""
+    ranks, limit = builder.parallel("data"), builder.amount("max-num-seqs")
+    if settings.concurrency:
+        if (limit or speculation.USUAL_SEQUENCES) * ranks < settings.concurrency:
+            builder.derive("max-num-seqs", math.ceil(settings.concurrency / ranks))
+        return settings.concurrency
+    inherited = replace(builder, options=profile.options).amount("max-num-seqs")
+    return min(inherited, limit) * ranks or None
 
 
 def _release(
@@ -124,22 +160,30 @@ def _profile(found: Survey, staged: Staged, settings: Settings, secret: SecretSe
     options = {**inherited.options, **{name: str(value) for name, value in chosen.items() if value}}
     # The target is now a folder, which has no revisions.
     options.pop("revision", None)
-    return Profile(options, inherited.env, gpus or inherited.gpus, sorted(vllm.normalise(secret.vllm_args)))
+    # These settings decide options too, so a change to either must be noticed.
+    asked = {"dflash_concurrency": settings.concurrency, "dflash_speculative_tokens": settings.speculative_tokens}
+    overridden = [*vllm.normalise(secret.vllm_args), *(f"{name}={value}" for name, value in asked.items() if value)]
+    return Profile(options, inherited.env, gpus or inherited.gpus, sorted(overridden))
 
 
-def _builder(profile: Profile, staged: Staged, placement: Placement, secret: SecretSettings) -> LaunchBuilder:
+def _builder(
+    profile: Profile, staged: Staged, placement: Placement, settings: Settings, secret: SecretSettings
+) -> LaunchBuilder:
     overrides = vllm.normalise(secret.vllm_args)
+    has_length = settings.speculative_tokens or DRAFT_TOKENS in (overrides.get("speculative-config") or {})
     overrides["speculative-config"] = {
         "method": method_of(staged.drafter_config),
         "model": staged.drafter,
-        "num_speculative_tokens": staged.speculative_tokens,
+        DRAFT_TOKENS: settings.speculative_tokens or staged.speculative_tokens,
         **(overrides.get("speculative-config") or {}),
     }
     opposites = {name[3:] if name.startswith("no-") else f"no-{name}" for name in overrides}
     inherited = {name: value for name, value in profile.options.items() if name not in opposites}
     options = {**inherited, **vllm.recent_options(staged.vllm_version), **overrides}
     env = _environment(profile, staged, placement, secret.vllm_env)
-    return LaunchBuilder(staged, options, env, frozenset(overrides), Findings())
+    return LaunchBuilder(
+        staged, options, env, frozenset([*overrides, *([DRAFT_TOKENS] if has_length else [])]), Findings()
+    )
 
 
 def _environment(profile: Profile, staged: Staged, placement: Placement, vllm_env: Json) -> dict[str, str]:
@@ -180,12 +224,18 @@ def _gpus(builder: LaunchBuilder, found: Survey) -> list[str]:
     return visible[:needed]
 
 
-def _fit(builder: LaunchBuilder, placement: Placement, uuids: list[str]) -> list[str]:
+def _fit(
+    builder: LaunchBuilder, found: Survey, placement: Placement, uuids: list[str], load: Load, is_advice: bool
+) -> tuple[Fit | None, list[str]]:
     if not uuids:
-        return ["not checked, because dflash_device is cpu"]
-    if any(uuid not in placement.cards for uuid in uuids):
-        return warn_of_unified_memory(builder, placement.system_mib)
-    return fit(builder, [placement.cards[uuid] for uuid in uuids])
+        return None, ["not checked, because dflash_device is cpu"]
+    if all(uuid in placement.cards for uuid in uuids):
+        return fit(builder, [placement.cards[uuid] for uuid in uuids], load, is_advice)
+    skipped = "The VRAM checks are skipped: nvidia-smi gives no figure for these GPUs."
+    if gpu := next((each for each in found.gpus if each.uuid in uuids and not each.mig), None):
+        figures, words = fit(builder, [GpuMemory(gpu, placement.system_mib, 0, is_unified=True)], load, is_advice)
+        return figures, [f"{skipped} The estimate is held to the memory of the host.", *words]
+    return None, [f"about {gib(Estimate.of(builder).likely.total)} GiB. {skipped}"]
 
 
 def _check_probes(builder: LaunchBuilder, settings: Settings) -> None:

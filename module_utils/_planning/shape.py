@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._core.files import Json
 from .._models.model_config import language_model
 
-_FULL, _SLIDING, _LINEAR = "full_attention", "sliding_attention", "linear_attention"
+FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
+_KINDS: dict[str, tuple[str, ...]] = {
+    **dict.fromkeys((FULL, "attention", "*"), (FULL,)),
+    **dict.fromkeys((SLIDING, "chunked_attention"), (SLIDING,)),
+    **dict.fromkeys((LINEAR, "mamba", "mamba2", "M"), (LINEAR,)),
+    **dict.fromkeys(("mlp", "moe", "conv", "-", "E"), ()),
+    "hybrid": (LINEAR, FULL),
+}
+DTYPE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 
 
 @dataclass(frozen=True)
@@ -53,22 +62,59 @@ class Shape:
         return "DFlash2DraftModel" in (self.config.get("architectures") or [])
 
     @property
+    def declares_fp8_cache(self) -> bool:
+        quantisation = self.config.get("quantization_config") or {}
+        return any(
+            map(
+                {**quantisation, **quantisation.get("quantization", {})}.get, ("kv_cache_scheme", "kv_cache_quant_algo")
+            )
+        )
+
+    @property
     def layers(self) -> list[str]:
-        if isinstance(listed := self.config.get("layer_types"), list):
-            return listed
-        count = self._number("num_hidden_layers")
-        if interval := self._number("full_attention_interval"):
-            return [_LINEAR if number % interval else _FULL for number in range(1, count + 1)]
+        """The kind of each layer that caches something. An unknown one is taken for the costliest."""
+        named = self._layer_names()
+        own = named[: len(named) - self._number("num_kv_shared_layers")]
+        kinds = [kind for name in own for kind in _KINDS.get(name, (FULL,))]
+        return [SLIDING] * len(kinds) if self._dflash.get("use_swa") and SLIDING not in kinds else kinds
+
+    def _layer_names(self) -> Sequence[str]:
+        for key in ("layer_types", "layers_block_type", "hybrid_override_pattern"):
+            if self.config.get(key):
+                return list(self.config[key])
+        numbers = range(1, self._number("num_hidden_layers") + 1)
+        if attending := (self.config.get("linear_attn_config") or {}).get("full_attn_layers"):
+            return [FULL if number in attending else LINEAR for number in numbers]
+        if period := self._number("attn_layer_period"):
+            return [
+                FULL if (number - 1) % period == self._number("attn_layer_offset") else LINEAR for number in numbers
+            ]
+        for key, between in (("full_attention_interval", LINEAR), ("sliding_window_pattern", SLIDING)):
+            if interval := self._number(key):
+                return [between if number % interval else FULL for number in numbers]
         slides = self._number("sliding_window") and self.config.get("use_sliding_window") is not False
-        return [_SLIDING if slides else _FULL] * count
+        return [SLIDING if slides else FULL for _ in numbers]
+
+    @property
+    def _dflash(self) -> Json:
+        return dict(self.config.get("dflash_config") or {})
 
     @property
     def window(self) -> int:
-        return self._number("sliding_window") if _SLIDING in self.layers else 0
+        window = self._dflash.get("swa_window_size") or self._number("sliding_window", "attention_chunk_size")
+        return int(window) if SLIDING in self.layers else 0
+
+    @property
+    def is_latent(self) -> bool:
+        return bool(self._number("kv_lora_rank"))
+
+    @property
+    def has_gated_delta(self) -> bool:
+        return bool(self._number("linear_num_value_heads"))
 
     @property
     def mixes_windows(self) -> bool:
-        return {_FULL, _SLIDING} <= set(self.layers)
+        return {FULL, SLIDING} <= set(self.layers)
 
     def splits_over(self, gpus: int) -> bool:
         """vLLM shares out the attention heads, and either shares out or repeats the KV heads."""
@@ -76,14 +122,9 @@ class Shape:
         kv_heads = self.kv_heads or 1
         return all(count % gpus == 0 for count in shared_out) and (kv_heads % gpus == 0 or gpus % kv_heads == 0)
 
-    def kv_values(self, tokens: int, tensor_parallel: int) -> int:
-        """Count what one GPU caches for a request of this length. A linear-attention layer caches nothing."""
-        caching = self.layers[: len(self.layers) - self._number("num_kv_shared_layers")]
-        full = caching.count(_FULL) * tokens * self._values_per_token(tensor_parallel, is_full=True)
-        sliding = caching.count(_SLIDING) * min(tokens, self.window) * self._values_per_token(tensor_parallel, False)
-        return full + sliding
-
-    def _values_per_token(self, tensor_parallel: int, is_full: bool) -> int:
+    def values_per_token(self, kind: str, tensor_parallel: int) -> int:
+        """Count what one attention layer caches for a token on one GPU."""
+        is_full = kind == FULL
         if latent := self._number("kv_lora_rank"):
             # Every GPU keeps the whole latent.
             return latent + self._number("qk_rope_head_dim")
@@ -92,8 +133,18 @@ class Shape:
         size = size or self._number("hidden_size") // (self.heads or 1)
         return 2 * math.ceil(heads / tensor_parallel) * size
 
-    def state_bytes(self, tensor_parallel: int) -> int:
-        """Size one copy of a request's state in the linear-attention layers, on one GPU."""
-        sizes = ("linear_num_value_heads", "linear_key_head_dim", "linear_value_head_dim")
-        width = 4 if self.config.get("mamba_ssm_dtype") == "float32" else 2
-        return self.layers.count(_LINEAR) * math.prod(map(self._number, sizes)) * width // tensor_parallel
+    def state_values(self, tensor_parallel: int, draft_tokens: int) -> tuple[int, int]:
+        """Count one linear layer's state on one GPU: the convolution's part, and the recurrent part."""
+        kimi = self.config.get("linear_attn_config") or {}
+        heads = self._number("linear_num_value_heads", "mamba_num_heads", "mamba_n_heads") or kimi.get("num_heads", 0)
+        size = self._number("linear_value_head_dim", "mamba_head_dim", "mamba_d_head") or kimi.get("head_dim", 0)
+        keys = self._number("linear_num_key_heads", "n_groups", "mamba_n_groups") or kimi.get("num_heads", 1)
+        depth = self._number("linear_key_head_dim", "ssm_state_size", "mamba_d_state") or size
+        kernel = self._number("linear_conv_kernel_dim", "conv_kernel", "mamba_d_conv") or 4
+        values = heads * size // tensor_parallel
+        return (values + 2 * math.ceil(keys / tensor_parallel) * depth) * (kernel - 1 + draft_tokens), values * depth
+
+    @property
+    def state_dtype(self) -> str | None:
+        usual = "float32" if self.config.get("model_type") == "nemotron_h" else None
+        return self.config.get("mamba_ssm_dtype") or self.config.get("mamba_ssm_cache_dtype") or usual

@@ -14,6 +14,7 @@ _TOLERATES_SMALL_BUDGET = (0, 27)
 USUAL_SEQUENCES = 256
 _SMALLEST_BUDGET = 2048
 _AMPLE_BUDGET = 8192
+_BUDGET = "max-num-batched-tokens"
 
 
 def check_version(builder: LaunchBuilder) -> None:
@@ -91,15 +92,26 @@ def check_draft_tokens(builder: LaunchBuilder) -> None:
         )
 
 
+def default_budget(card_mib: int) -> int:
+    """vLLM's own max-num-batched-tokens grows with the card."""
+    return 16384 if card_mib >= 160 << 10 else _AMPLE_BUDGET if card_mib >= 70 << 10 else _SMALLEST_BUDGET
+
+
+def batch_budget(builder: LaunchBuilder, sequences: int, draft_tokens: int) -> int:
+    """Each running request takes a slot for every draft token, and one more. 0 leaves the budget to vLLM."""
+    given, needed = builder.amount(_BUDGET), (draft_tokens + 1) * sequences
+    is_enough = _BUDGET in builder.fixed or (given or _SMALLEST_BUDGET) > needed
+    return given if is_enough else max(_AMPLE_BUDGET, needed + _SMALLEST_BUDGET)
+
+
 def choose_batch_budget(builder: LaunchBuilder) -> None:
-    """Each running request takes a slot for every draft token, and one more."""
     if "max-num-seqs" not in builder.options:
         builder.derive("max-num-seqs", USUAL_SEQUENCES)
-    name, tokens = "max-num-batched-tokens", builder.draft_tokens
+    name, tokens = _BUDGET, builder.draft_tokens
     sequences = builder.amount("max-num-seqs") or USUAL_SEQUENCES
     needed = (tokens + 1) * sequences
-    if (builder.amount(name) or _SMALLEST_BUDGET) <= needed:
-        builder.derive(name, max(_AMPLE_BUDGET, needed + _SMALLEST_BUDGET))
+    if (chosen := batch_budget(builder, sequences, tokens)) != builder.amount(name):
+        builder.derive(name, chosen)
     budget = builder.amount(name)
     if not 0 < budget < needed:
         return

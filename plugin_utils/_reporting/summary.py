@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 
 from ...module_utils._core.files import Json
+from ...module_utils._core.results import Fit
+from ...module_utils._core.serial import from_json, to_json
 from .._controller.host_run import HostRun
 from .text import WIDTH, details, table, width_of
 
@@ -15,13 +17,14 @@ _COLUMNS = {
 }
 _FORMATS = {"outage_seconds": "{:.1f} s", "acceptance_length": "{:.2f}", "vram_mib": "{} MiB"}
 _SPEEDS = ("tokens_per_second_before", "tokens_per_second")
-_REPORTED = ("vram_mib_before", "acceptance_by_position", "msg")
+_REPORTED = ("vram_mib_before", "cache_blocks", "acceptance_by_position", "msg")
 _RETRY_ALONE = " Retry this host alone, with --limit: the others would go one step further back."
 
 
 def host_row(run: HostRun) -> Json:
     """Say how one host ended. `problem` is set unless it ended as asked."""
-    return {"guessed": run.guessed, "problem": None, **_ending(run)}
+    plan = {"command": run.plan.argv, "fit": to_json(run.plan.fit)} if run.plan else {}
+    return {"guessed": run.guessed, "problem": None, **plan, **_ending(run)}
 
 
 def _ending(run: HostRun) -> Json:
@@ -73,6 +76,17 @@ def _cells(rows: Mapping[str, Json], left_out: str | None = None) -> list[list[s
     ]
 
 
+def _capacity(row: Json) -> dict[str, list[str]]:
+    if not row.get("fit") or row["result"] not in ("deployed", "would switch"):
+        return {}
+    fit, blocks = from_json(Fit, row["fit"]), row.get("cache_blocks")
+    cache = f"{fit.cache_blocks} blocks ({fit.cache_blocks * fit.block_mib / 1024:.1f} GiB) by the estimate"
+    return {
+        "context": [f"cut to {fit.context} tokens, from {fit.shortened_from}"] * bool(fit.shortened_from),
+        "cache": [f"{f'{blocks} blocks by vLLM; ' if blocks else ''}{cache}, for {fit.at_once} requests at once"],
+    }
+
+
 def _details(row: Json, with_replaced: bool) -> list[str]:
     is_plan = row["result"].startswith("would ")
     return details(
@@ -80,6 +94,7 @@ def _details(row: Json, with_replaced: bool) -> list[str]:
             "would replace" if is_plan else "replaced": [row.get("replaced")] * with_replaced,
             "would serve" if is_plan else "serving": [row.get("serving")],
             "speed": [_speed(row)],
+            **_capacity(row),
             "guessed": [] if row["guessed"] is None else [", ".join(row["guessed"]) or "nothing"],
             "VRAM": [row.get("gpu_checks")],
             "warning": [" ".join(row.get("cautions", []))],

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 DEFAULT_INVENTORY = "hosts.yml"
+_MOST_GPUS = 64
 
 # For each subcommand: its module, what it does, and examples.
 _COMMANDS = {
@@ -34,6 +35,11 @@ _COMMANDS = {
         "._calibrate",
         "as config, but measure the guesses",
         ["calibrate d.safetensors --target Qwen3.6-27B/"],
+    ),
+    "fit": (
+        "._fit",
+        "say whether a pair fits on some GPUs, with no host",
+        ["fit d.safetensors --target Qwen3.6-27B/ --gpu-mib 46068 --gpus 2"],
     ),
     "check": ("._check", "say whether a drafter's weights are whole and sane", ["check d.safetensors"]),
     "translate": (
@@ -78,6 +84,12 @@ def _positive(text: str) -> int:
     if not (text.isascii() and text.isdigit() and int(text)):
         raise argparse.ArgumentTypeError(f"{text} is not a positive whole number")
     return int(text)
+
+
+def _gpu_count(text: str) -> int:
+    if (count := _positive(text)) > _MOST_GPUS:
+        raise argparse.ArgumentTypeError(f"{text} is above the limit of {_MOST_GPUS}")
+    return count
 
 
 def _examples(lines: list[str]) -> str:
@@ -140,7 +152,7 @@ def _add_host_options(command: argparse.ArgumentParser, name: str) -> None:
 
 
 def _add_file_options(commands: dict[str, argparse.ArgumentParser]) -> None:
-    for name in ("config", "check", "calibrate"):
+    for name in ("config", "check", "calibrate", "fit"):
         commands[name].add_argument("drafter", type=_path, metavar="DRAFTER", help="a weights file, or a folder")
     for add in (commands[name].add_argument for name in ("config", "calibrate")):
         add("--target", type=_path, required=True, metavar="DIR", help="the target model's folder")
@@ -157,6 +169,15 @@ def _add_file_options(commands: dict[str, argparse.ArgumentParser]) -> None:
     add("--time-budget", type=_positive, default=3600, metavar="SECONDS", help="when to settle for the best (3600)")
     add("--python", type=_path, default=sys.executable, help="an interpreter that has PyTorch and transformers")
 
+    add = commands["fit"].add_argument
+    add("--target", type=_path, required=True, metavar="DIR", help="the target model's folder")
+    add("--target-mib", type=_positive, metavar="N", help="its weights' size, if DIR has only config.json")
+    add("--gpu-mib", type=_positive, required=True, metavar="N", help="each GPU's memory")
+    add("--gpus", type=_gpu_count, default=1, metavar="N", help="how many GPUs (1)")
+    add("--concurrency", type=_positive, metavar="N", help="requests that it must hold at once")
+    add("--vllm-version", metavar="V", help="by default, the one that a deploy installs")
+    add("--arg", action="append", default=[], metavar="KEY=VALUE", help="an entry of dflash_vllm_args, in JSON")
+    add("--json", action="store_true", help="print the verdict, the options and the figures")
     add = commands["translate"].add_argument
     add("--json", action="store_true", help="print the options and the dropped flags as JSON")
     add("words", nargs="+", metavar="SGLANG_COMMAND", help="put -- before it")

@@ -201,6 +201,7 @@ def test_vllm_without_a_drafter(vllm):
     metrics = server.metrics()
     assert {"vllm:num_requests_running", "vllm:num_requests_waiting"} <= set(metrics)
     assert not [name for name in metrics if "spec_decode" in name]
+    assert re.search(r'(?m)^vllm:cache_config_info\{.*\bnum_gpu_blocks="\d+"', server.ask("/metrics", key=None)[1])
     check_sigterm_ends_all(server, "VLLM::EngineCore")
     assert server.process.returncode == 0
 

@@ -41,6 +41,7 @@ def test_there_and_back(controller, host, drafter):
         f"vLLM took {row['vram']} on its GPUs; the old server gave back",
         "acceptance length 4.00; dflash_min_acceptance is 2.0.",
         "tokens/s, against",
+        "cache: 4242 blocks by vLLM;",
     )
     readable = [path for path in host.root.rglob("*.json") if path.stat().st_mode & 0o044]
     for secret in (KEY, "hf_private"):

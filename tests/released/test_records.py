@@ -152,7 +152,10 @@ def test_the_same_inputs_plan_the_same_release(path, running, monkeypatch):
     else:
         # A first migration restarts the server anyway, and now lets SGLang's clients keep their model names.
         env = {**release.launch.env, "VLLM_SKIP_MODEL_NAME_VALIDATION": "1"}
-        assert planned.launch == replace(release.launch, env=env)
+        # From 0.35 the memory share is left to vLLM.
+        at = release.launch.argv.index("--gpu-memory-utilization")
+        argv = release.launch.argv[:at] + release.launch.argv[at + 2 :]
+        assert planned.launch == replace(release.launch, env=env, argv=argv)
 
 
 def test_the_unit_that_it_wrote_does_not_count_as_edited(tmp_path, monkeypatch):

@@ -9,7 +9,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._engines.options imp
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.recognise import recognise
 from ansible_collections.dflash.deploy.plugins.module_utils._gpus.nvidia import Gpu, GpuProcess
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
-from ansible_collections.dflash.deploy.plugins.module_utils._planning.fit import memory_after_stop
+from ansible_collections.dflash.deploy.plugins.module_utils._planning.memory import memory_after_stop
 from ansible_collections.dflash.deploy.plugins.module_utils._planning.plan import Placement, plan_release
 from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Footprint, Launch, Profile, Release
 from ansible_collections.dflash.deploy.plugins.module_utils._records.survey import Survey

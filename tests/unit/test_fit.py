@@ -1,81 +1,189 @@
-"""The VRAM sum."""
+"""The VRAM estimate, and what the plan chooses by it. tests/engines/test_planner.py holds the figures to vLLM's own."""
 
 import json
 import re
 
 import pytest
 
-from ansible_collections.dflash.deploy.plugins.module_utils._planning.shape import Shape
-from tests.support.plans import QWEN_27B, cards, options_of, plan
-from tests.support.shared import cases
+from ansible_collections.dflash.deploy.plugins.module_utils._planning.shape import FULL, LINEAR, SLIDING, Shape
+from tests.support.plans import cards, options_of, plan
+from tests.support.shared import SHARED, cases
 
-H100, A6000, RTX_4090 = 81_559, 49_140, 24_564
+H100, L40S, A6000, RTX_4090 = 81_559, 46_068, 49_140, 24_564
 SHORT = "--context-length 32768"
+WHOLE = "--context-length 262144"
+OLDER = {"vllm_version": "0.30.0"}
 
 
-def test_only_one_layer_in_four_keeps_a_kv_cache():
-    assert Shape.of(QWEN_27B).kv_values(1000, tensor_parallel=1) == 1000 * 16 * 2 * 4 * 256
+def said(planned, phrase):
+    return [text for text in (*planned.findings.problems, *planned.findings.warnings) if phrase in text]
 
 
-def test_an_omni_model_and_a_sparse_gemma_config_are_read_as_for_their_drafters():
-    assert Shape.of({"thinker_config": QWEN_27B}).kv_values(1000, tensor_parallel=1) == 1000 * 16 * 2 * 4 * 256
+def draft_tokens(planned):
+    return json.loads(options_of(planned)["speculative-config"])["num_speculative_tokens"]
+
+
+@pytest.mark.parametrize(
+    ("config", "layers"),
+    [
+        ({"num_hidden_layers": 4, "full_attention_interval": 4}, [LINEAR, LINEAR, LINEAR, FULL]),
+        ({"thinker_config": {"text_config": {"layer_types": [SLIDING, FULL]}}}, [SLIDING, FULL]),
+        ({"layers_block_type": ["mamba", "moe", "attention", "hybrid"]}, [LINEAR, FULL, LINEAR, FULL]),
+        ({"hybrid_override_pattern": "M-*EM"}, [LINEAR, FULL, LINEAR]),
+        ({"num_hidden_layers": 3, "sliding_window_pattern": 3}, [SLIDING, SLIDING, FULL]),
+        ({"num_hidden_layers": 3, "linear_attn_config": {"full_attn_layers": [2]}}, [LINEAR, FULL, LINEAR]),
+        ({"num_hidden_layers": 2, "attn_layer_period": 2, "attn_layer_offset": 1}, [LINEAR, FULL]),
+        ({"num_hidden_layers": 2, "dflash_config": {"use_swa": True}}, [SLIDING, SLIDING]),
+        ({"layer_types": ["new_attention", FULL, FULL], "num_kv_shared_layers": 1}, [FULL, FULL]),
+    ],
+)
+def test_every_spelling_of_the_layers_kinds(config, layers):
+    assert Shape.of(config).layers == layers
+
+
+def test_a_sparse_gemma_config_is_read_as_for_its_drafter():
     assert Shape.of({"text_config": {"model_type": "gemma3_text"}}).context == 131072
+
+
+@pytest.mark.parametrize(
+    ("config", "kind", "values"),
+    [
+        ({"num_attention_heads": 8, "hidden_size": 64}, FULL, 2 * 4 * 8),
+        ({"kv_lora_rank": 512, "qk_rope_head_dim": 64}, FULL, 576),
+        ({"num_key_value_heads": 1, "head_dim": 8, "global_head_dim": 16}, SLIDING, 2 * 8),
+        ({"num_key_value_heads": 1, "head_dim": 8, "global_head_dim": 16}, FULL, 2 * 16),
+    ],
+)
+def test_attention_layouts_on_two_gpus(config, kind, values):
+    assert Shape.of(config).values_per_token(kind, tensor_parallel=2) == values
 
 
 @pytest.mark.parametrize("path", cases("drafters/*/target_config.json"))
 def test_every_published_target_has_a_cache_that_grows_with_the_context(path):
-    shape = Shape.of(json.loads(path.read_text()))
-    assert 0 < shape.kv_values(4096, 8) <= shape.kv_values(4096, 1) < shape.kv_values(8192, 1)
+    def request(context):
+        staged = {"target_config": json.loads(path.read_text())}
+        return plan("", cards(10**6), staged=staged, vllm_args={"max-model-len": context}).fit.request_mib
+
+    assert 0 < request(4096) < request(65536)
 
 
-@pytest.mark.parametrize(
-    ("config", "values"),
-    [
-        ({"num_hidden_layers": 2, "num_attention_heads": 8, "hidden_size": 64}, 2 * 100 * 2 * 4 * 8),
-        ({"num_hidden_layers": 2, "kv_lora_rank": 512, "qk_rope_head_dim": 64}, 2 * 100 * 576),
-        (
-            {"layer_types": ["sliding_attention", "full_attention"], "sliding_window": 10, "num_key_value_heads": 1}
-            | {"head_dim": 8, "global_head_dim": 16},
-            10 * 2 * 8 + 100 * 2 * 16,
-        ),
-    ],
-    ids=["plain", "latent", "sliding, with a repeated head"],
-)
-def test_attention_layouts_on_two_gpus(config, values):
-    assert Shape.of(config).kv_values(100, tensor_parallel=2) == values
+def test_the_headline_pair_needs_what_vllms_planner_says():
+    """Three groups of states take 18 blocks each, the full layers 293, and the drafter's sliding ones 12."""
+    fit = plan(WHOLE, cards(H100), vllm_args={"kv-cache-memory-bytes": "30000M", "max-num-batched-tokens": 8192}).fit
+    assert (fit.block_mib, fit.request_mib, fit.at_once) == (59.5, (3 * 18 + 293 + 12 + 1) * 59.5, 10)
+
+
+@pytest.mark.parametrize("name", ["gemma4-sliding", "nemotron-h100", "qwen38-dflash2-2x3090"])
+def test_public_reports(name):
+    if not (path := SHARED / f"cases/{name}.json").exists():
+        pytest.skip("needs ../shared/cases")
+    case = json.loads(path.read_text())
+    models = {"target_config": case["input"]["target"], "drafter_config": case["input"]["drafter"]}
+    for run, expected in zip(case["input"]["runs"], case["expected"], strict=True):
+        staged = {name: run[name] for name in ("target_mib", "drafter_mib", "speculative_tokens")}
+        gpus = cards(run["gpu"]["total_mib"], run["gpu"]["count"], reserved_mib=run["gpu"]["reserved_mib"])
+        fit = plan(
+            run["sglang"], gpus, staged={**models, **staged, "vllm_version": run["vllm"]}, vllm_args=run["vllm_args"]
+        ).fit
+        assert (fit.verdict == "refused") == (expected["truth"] == "fails")
+        if "request_gib" in expected:
+            assert fit.request_mib / 1024 == pytest.approx(expected["request_gib"], rel=0.1)
+
+
+def test_a_sliding_layer_keeps_twice_the_batch_budget_and_a_declared_fp8_cache_counts():
+    heads = {"num_attention_heads": 8, "head_dim": 128, "max_position_embeddings": 65536, "dtype": "bfloat16"}
+    target = {**heads, "layer_types": [SLIDING], "sliding_window": 1024}
+
+    def request(budget, **more):
+        staged = {"target_config": target | more, "drafter_config": heads}
+        return plan("", cards(H100), staged=staged, vllm_args={"max-num-batched-tokens": budget}).fit.request_mib
+
+    # A token takes 4 KiB.
+    assert request(8192) - request(4096) == 2 * 4096 * 4 / 1024
+    assert request(8192, quantization_config={"kv_cache_scheme": {"num_bits": 8}}) == pytest.approx(
+        request(8192) / 2, abs=1
+    )
+
+
+def test_a_narrower_state_holds_more_requests():
+    wide, narrow = (
+        plan(SHORT, cards(H100), vllm_args={"mamba-ssm-cache-dtype": each}).fit for each in ("auto", "bfloat16")
+    )
+    assert narrow.at_once > 1.5 * wide.at_once
 
 
 @pytest.mark.parametrize("hidden", [False, True], ids=["traced", "in a container"])
 def test_the_old_servers_memory_counts_as_free(hidden):
     planned = plan(SHORT, cards(H100, old=44_000, hidden=hidden))
     assert planned.vram == [
-        "target 51.7 + drafter 3.2 + KV cache for 32768 tokens 4.4 + overhead 3.0 = 62.4 GiB on each GPU",
+        "target 51.7 + drafter 3.2 + KV cache for 32768 tokens 6.0 + overhead 3.5 = 64.5 GiB on each GPU",
         "GPU 0, card: 79.6 - 0.0 held by others = 79.6 GiB free after the stop",
+        "6 requests at once with 15 draft tokens (14 with 7, 26 with 3)",
     ]
-    assert (planned.findings.problems, planned.findings.warnings) == ([], [])
-    assert options_of(planned)["gpu-memory-utilization"] == "0.92"
+    assert planned.findings.problems == []
 
 
-def test_other_processes_keep_theirs():
-    assert options_of(plan(SHORT, cards(H100, old=44_000, others=10_000)))["gpu-memory-utilization"] == "0.86"
-    (problem,) = plan(SHORT, cards(H100, old=44_000, others=30_000)).findings.problems
-    assert "the 29.3 GiB that other processes hold" in problem
+@pytest.mark.parametrize(
+    ("gpus", "staged", "share"),
+    [
+        (cards(H100, old=44_000), {}, None),
+        (cards(H100, old=44_000), OLDER, "0.92"),
+        (cards(H100, old=44_000), {"vllm_version": None}, "0.92"),
+        (cards(H100, old=44_000, others=10_000), {}, "0.86"),
+        (cards(None), {}, "0.75"),
+    ],
+    ids=["0.35", "older", "unknown", "a shared card", "unified memory"],
+)
+def test_the_share_is_left_to_vllm_only_where_that_is_safe(gpus, staged, share):
+    assert options_of(plan(SHORT, gpus, staged=staged)).get("gpu-memory-utilization") == share
 
 
 def test_a_close_fit_is_a_warning_and_gets_more_of_the_card():
-    planned = plan("", cards(H100, old=44_000))
-    assert planned.findings.problems == []
-    assert planned.findings.warnings[0].startswith("The fit is close: it needs about 77.3 GiB")
-    assert options_of(planned)["gpu-memory-utilization"] == "0.97"
+    planned = plan("--context-length 196608", cards(H100, old=44_000), staged=OLDER)
+    assert (planned.findings.problems, planned.fit.verdict, len(said(planned, "The fit is close"))) == ([], "close", 1)
+    assert 0.92 < float(options_of(planned)["gpu-memory-utilization"]) <= 0.97
 
 
-def test_the_context_that_is_offered_does_fit():
-    gpus, fp8 = cards(A6000, old=44_000), {"target_mib": 33_000}
-    (problem,) = plan("", gpus, staged=fp8).findings.problems
-    context = int(re.search(r"max-model-len: (\d+)", problem)[1])
-    for length, fits in ((context, True), (context + 1024, False)):
-        findings = plan("", gpus, staged=fp8, vllm_args={"max-model-len": length}).findings
-        assert (findings.problems, not findings.warnings) == ([], fits)
+def test_a_context_that_nobody_chose_is_cut_to_the_longest_that_fits():
+    planned = plan("", cards(H100))
+    context = int(options_of(planned)["max-model-len"])
+    assert (planned.fit.verdict, planned.fit.context, planned.fit.shortened_from) == ("fits", context, 262144)
+    assert said(planned, f"The context is cut to {context} tokens")
+    assert plan(f"--context-length {context + 1024}", cards(H100)).fit.verdict == "close"
+    assert "max-model-len" not in options_of(plan("--tp 2", cards(L40S, 2)))
+
+
+def test_a_context_that_was_chosen_is_refused_unless_the_operator_insists():
+    (problem,) = plan(WHOLE, cards(H100)).findings.problems
+    assert problem.startswith("It does not fit")
+    insisted = plan(WHOLE, cards(H100), ignore_fit=True)
+    assert (insisted.findings.problems, len(said(insisted, "It does not fit"))) == ([], 1)
+
+
+@pytest.mark.parametrize("staged", [{}, OLDER], ids=["0.35", "older"])
+@pytest.mark.parametrize(
+    ("mib", "others", "target_mib"),
+    [(H100, 0, 56_000), (A6000, 0, 33_000), (H100, 30_000, 33_000), (RTX_4090, 0, 52_990)],
+)
+def test_every_remedy_fits(mib, others, target_mib, staged):
+    def planned(count=1, others=others, **vllm_args):
+        return plan(
+            WHOLE,
+            cards(mib, count, old=1000, others=others),
+            staged={**staged, "target_mib": target_mib},
+            vllm_args=vllm_args,
+        )
+
+    (problem,) = planned().findings.problems
+    for remedy in re.search(r"It would fit with (.*)\. To try", problem)[1].split("; or "):
+        if option := re.fullmatch(r"(\S+): (\S+) in dflash_vllm_args", remedy):
+            mended = planned(**{option[1]: option[2]})
+        elif "such GPUs" in remedy:
+            mended = planned(int(remedy[0]), tensor_parallel_size=int(remedy[0]))
+        else:
+            assert "that other processes hold" in remedy
+            mended = planned(others=0)
+        assert (mended.fit.verdict, mended.findings.problems) == ("fits", []), remedy
 
 
 @pytest.mark.parametrize(
@@ -94,28 +202,9 @@ def test_options_that_change_the_sum(vllm_args, refused):
 
 def test_a_share_that_is_not_free_stops_only_an_older_vllm():
     gpus, vllm_args = cards(H100, old=44_000, others=10_000), {"gpu-memory-utilization": 0.95}
-    assert "lower it to 0.86" in plan(SHORT, gpus, vllm_args=vllm_args).findings.warnings[0]
-    assert plan(SHORT, gpus, staged={"vllm_version": "0.30.0"}, vllm_args=vllm_args).findings.problems
-
-
-def test_a_neighbour_that_grows_causes_no_restart_but_a_removed_option_does():
-    first = plan(SHORT, cards(H100, others=8_000)).release
-    assert plan(gpus=cards(H100, old=70_000, others=10_000), old=first).release == first
-    fixed = plan(SHORT, cards(H100), vllm_args={"gpu-memory-utilization": 0.85}).release
-    assert plan(gpus=cards(H100, old=70_000), old=fixed).release.id != fixed.id
-
-
-def test_a_hybrid_model_gets_no_more_sequences_than_its_cache_has_states_for():
-    assert options_of(plan(SHORT, cards(H100)))["max-num-seqs"] == "108"
-    assert options_of(plan(f"{SHORT} --max-running-requests 4", cards(H100)))["max-num-seqs"] == "4"
-
-
-def test_a_neighbour_that_leaves_causes_no_restart():
-    small = {"target_mib": 45_000}
-    first = plan(SHORT, cards(H100, old=44_000, others=20_000), staged=small)
-    assert "max-num-batched-tokens" not in options_of(first)
-    assert "max-num-batched-tokens" in options_of(plan(SHORT, cards(H100), staged=small))
-    assert plan(gpus=cards(H100, old=60_000), old=first.release, staged=small).release == first.release
+    planned = plan(SHORT, gpus, vllm_args=vllm_args)
+    assert (planned.findings.problems, len(said(planned, "lower it to 0.86"))) == ([], 1)
+    assert plan(SHORT, gpus, staged=OLDER, vllm_args=vllm_args).findings.problems
 
 
 def test_files_that_are_quantised_already_do_not_shrink_again():
@@ -124,10 +213,55 @@ def test_files_that_are_quantised_already_do_not_shrink_again():
     assert planned.findings.problems[0].startswith("It does not fit")
 
 
-def test_weights_and_cache_that_overfill_the_card_are_not_called_close():
-    findings = plan("", cards(H100), staged={"target_mib": 59_000}).findings
-    assert (findings.problems, findings.warnings[0].partition(":")[0]) == ([], "It will probably not fit")
+def test_with_no_figure_to_keep_the_draft_is_whole_and_a_drop_is_said():
+    planned = plan("--tp 2", cards(L40S, 2), placed={"old_at_once": 24})
+    assert (draft_tokens(planned), options_of(planned)["max-num-seqs"]) == (15, str(planned.fit.at_once))
+    assert said(planned, f"only {planned.fit.at_once} requests at once, and the old server holds 24")
+    assert not said(plan("--tp 2", cards(L40S, 2), placed={"old_at_once": 2}), "It will hold only")
 
 
-def test_more_inherited_sequences_than_a_hybrid_model_has_blocks_for():
-    assert "max-num-seqs: 108" in plan(f"{SHORT} --max-running-requests 512", cards(H100)).findings.warnings[0]
+@pytest.mark.parametrize(
+    ("flags", "values"),
+    [
+        ("--max-running-requests 16", {}),
+        ("--max-running-requests 64", {"concurrency": 16}),
+        ("--max-running-requests 2", {"concurrency": 16}),
+    ],
+)
+def test_the_draft_is_the_longest_that_keeps_the_concurrency(flags, values):
+    planned = plan(f"--tp 2 {flags}", cards(L40S, 2), **values)
+    assert (planned.findings.problems, planned.fit.at_once >= 16, draft_tokens(planned) < 15) == ([], True, True)
+    longer = plan(f"--tp 2 {flags}", cards(L40S, 2), speculative_tokens=draft_tokens(planned) + 1, **values)
+    assert longer.findings.problems[0].startswith("It must hold 16 requests at once")
+
+
+def test_a_load_that_no_draft_keeps_is_refused_with_figures_that_hold():
+    (problem,) = plan(f"{SHORT} --max-running-requests 512", cards(H100)).findings.problems
+    for concurrency in re.search(r"dflash_concurrency: (\d+), or up to (\d+)", problem).groups():
+        assert plan(f"{SHORT} --max-running-requests 512", cards(H100), concurrency=concurrency).findings.problems == []
+
+
+def test_a_limit_of_the_operators_that_a_hybrid_cannot_start_with_is_refused():
+    assert "max-num-seqs 1024" in plan(SHORT, cards(H100), vllm_args={"max-num-seqs": 1024}).findings.problems[0]
+
+
+@pytest.mark.parametrize("values", [{}, {"concurrency": 12}])
+@pytest.mark.parametrize(("before", "after"), [(8_000, 10_000), (10_000, 0), (0, 10_000)])
+def test_a_neighbour_that_comes_or_goes_causes_no_restart(before, after, values):
+    first = plan("", cards(H100, others=before), **values).release
+    again = plan(gpus=cards(H100, old=60_000, others=after), old=first, **values)
+    assert (again.release, again.findings.problems) == (first, [])
+
+
+@pytest.mark.parametrize(
+    "values", [{"concurrency": 12}, {"speculative_tokens": 7}, {"vllm_args": {"gpu-memory-utilization": 0.85}}]
+)
+def test_a_setting_that_is_added_or_removed_does(values):
+    plain, set_ = plan(SHORT, cards(H100)).release, plan(SHORT, cards(H100), **values).release
+    assert plain.id != set_.id
+    assert plan(gpus=cards(H100, old=70_000), old=plain, **values).release.id == set_.id
+    assert plan(gpus=cards(H100, old=70_000), old=set_).release.id == plain.id
+
+
+def test_the_options_that_are_shown_hold_no_key():
+    assert "hunter2" not in str(plan("--api-key hunter2", cards(H100), vllm_args={"hf-token": "hunter2"}).fit)

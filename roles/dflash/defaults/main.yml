@@ -52,6 +52,16 @@ dflash_vllm_command: null
 # What runs vLLM. With auto, it is systemd where the host has it and we are root, and otherwise supervisord.
 dflash_service_manager: auto
 
+# Requests that the new server must hold at once. The draft is shortened to keep them, or the deploy is refused. By
+# default the limit that the old server was given, if any.
+dflash_concurrency: null
+
+# The draft's length. By default the drafter's block size less one, or fewer to keep dflash_concurrency.
+dflash_speculative_tokens: null
+
+# Try a launch even though the estimate says that it will not fit or hold the load.
+dflash_ignore_fit: false
+
 # The prompts that the new server is checked with, each sent as one user message.
 dflash_probe_prompts:
   - Write a Python function that merges two sorted lists into one, with a docstring and three tests.

@@ -75,6 +75,17 @@ argument_specs:
           - systemd
           - supervisord
         default: auto
+      dflash_concurrency:
+        description: Requests that the new server must hold at once. The draft is shortened to keep them, or the
+          deploy is refused. By default the limit that the old server was given, if any.
+        type: int
+      dflash_speculative_tokens:
+        description: The draft's length. By default the drafter's block size less one, or fewer to keep dflash_concurrency.
+        type: int
+      dflash_ignore_fit:
+        description: Try a launch even though the estimate says that it will not fit or hold the load.
+        type: bool
+        default: false
       dflash_probe_prompts:
         description: The prompts that the new server is checked with, each sent as one user message.
         type: list

@@ -11,5 +11,6 @@
     listen: "{{ __dflash.listen }}"
     port: "{{ __dflash.port }}"
     gpus: "{{ __dflash.gpus }}"
+    concurrency: "{{ __dflash.concurrency }}"
     settings: "{{ __dflash }}"
   register: __dflash_release

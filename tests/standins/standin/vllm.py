@@ -64,7 +64,8 @@ class Vllm(Engine):
             return 200, {"version": VERSION}
         if path == "/metrics":
             with self.lock:
-                return 200, prometheus(self._figures(), engine=0, model_name=self.names[0])
+                cache = prometheus({"vllm:cache_config_info": 1}, engine=0, num_gpu_blocks=4242)
+                return 200, prometheus(self._figures(), engine=0, model_name=self.names[0]) + cache
         return super().get(path)
 
     def post(self, path, request):
