@@ -42,8 +42,10 @@ def test_a_newer_tool_restarts_nothing_and_can_take_the_host_back_to_its_own_ser
 
         assert today("rollback")["result"] == "rolled back"
         assert (host.engine(), host.user(), host.sh(UNIT_FILES)) == ("sglang", "llm", before)
-        assert today("deploy")["serving"] == status["server"]
-        assert host.engine() == "vllm"
+        # A migration restarts the server anyway, so today's may have another launch. It must then keep that one.
+        serving, pid = today("deploy")["serving"], host.pid()
+        again = today("deploy unchanged")
+        assert (again["result"], again["serving"], host.pid(), host.engine()) == ("unchanged", serving, pid, "vllm")
         assert today("remove")["result"] == "removed"
         assert (host.engine(), host.sh(UNIT_FILES), host.sh("ls /opt")) == ("sglang", before, "")
         assert "SGLang" in str(today("init", *init_arguments(controller)))
