@@ -10,7 +10,8 @@ from typing import Any
 
 from .._core.errors import DeployError
 from .._core.files import Json
-from .evidence import CAUSAL, FULL, LAYER_IDS, MASK_ID, SLIDING, USE_SWA, Field
+from .._models.model_config import FULL, SLIDING
+from .evidence import CAUSAL, LAYER_IDS, MASK_ID, USE_SWA, Field
 from .geometry import Geometry
 from .spelling import nested
 from .target import TargetModel

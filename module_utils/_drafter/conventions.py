@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from .._core.files import Json
-from .evidence import CAUSAL, FULL, LAYER_IDS, MASK_ID, SLIDING, Evidence
+from .._models.model_config import FULL, SLIDING
+from .evidence import CAUSAL, LAYER_IDS, MASK_ID, Evidence
 from .geometry import Geometry
 from .target import TargetModel
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._core.files import Json
+from .._models.model_config import FULL, SLIDING
 
 LAYER_IDS = "dflash_config.target_layer_ids"
 MASK_ID = "dflash_config.mask_token_id"
 CAUSAL = "dflash_config.causal"
 USE_SWA = "dflash_config.use_swa"
-SLIDING, FULL = "sliding_attention", "full_attention"
 
 
 @dataclass(frozen=True)

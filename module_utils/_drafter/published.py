@@ -1,7 +1,8 @@
 """What a drafter's own config says, outright and by leaving things out."""
 
 from .._core.files import Json
-from .evidence import CAUSAL, FULL, LAYER_IDS, SLIDING, USE_SWA
+from .._models.model_config import FULL, SLIDING
+from .evidence import CAUSAL, LAYER_IDS, USE_SWA
 from .geometry import DFLASH, DFLASH2
 from .spelling import canonical
 

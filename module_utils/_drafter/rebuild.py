@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 
 from .._core.errors import DeployError
 from .._core.files import Json
+from .._models.model_config import SLIDING
 from .causality import settle_causality
 from .checks import check_fields
 from .conventions import conventions
-from .evidence import SLIDING, Evidence, Field, Rebuilt, weigh
+from .evidence import Evidence, Field, Rebuilt, weigh
 from .geometry import DFLASH, DFLASH2, Geometry, measure
 from .kept import keep
 from .known import Identity, recognise

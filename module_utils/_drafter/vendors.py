@@ -8,9 +8,9 @@ from dataclasses import dataclass
 
 from .._core.errors import DeployError
 from .._core.files import Json
-from .._models.model_config import language_model
+from .._models.model_config import FULL, SLIDING, language_model
 from .checks import contradiction
-from .evidence import FULL, MASK_ID, SLIDING
+from .evidence import MASK_ID
 from .geometry import DFLASH, DFLASH2, LAYER, Backbone, count_layers, incomplete, measure, some
 from .layouts import mapped_name, plain_tensors, refuse_other_models
 from .quantised import FLOAT_DTYPES, check_scales, is_quantised

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from .._core.errors import DeployError
 from .._core.files import Json
+from .._models.model_config import FULL, SLIDING
 from .conventions import USUAL_WINDOW, sliding_but_last
-from .evidence import CAUSAL, FULL, SLIDING, USE_SWA, Evidence, Field
+from .evidence import CAUSAL, USE_SWA, Evidence, Field
 
 
 def spell_out_use_swa(values: Json, layers: int) -> Json:

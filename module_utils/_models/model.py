@@ -67,6 +67,9 @@ class Drafter:
         """The size of the weights, where they are one file."""
         return self.weights[0].stat().st_size if len(self.weights) == 1 else None
 
+    def weights_mib(self) -> int:
+        return sum(file.stat().st_size for file in self.weights) >> 20
+
     def facts(self) -> Json:
         facts: Json = {"origin": str(self.path), "size": self.size, "config": None, "notes": []}
         if config := self.companion("config.json"):

@@ -2,6 +2,8 @@
 
 from .._core.files import Json
 
+# As layer_types names them.
+FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 # Outermost first: an omni model keeps its text_config inside its thinker_config. The last is the speculators layout's.
 _NESTED = ("thinker_config", "text_config", "llm_config", "language_config", "transformer_layer_config")
 # Gemma 3's published configs leave out whatever equals Transformers' defaults.

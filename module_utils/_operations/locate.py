@@ -37,9 +37,8 @@ def describe(kind: str, path: Path, memo: Memo, skip_scan: bool, sha256: str | N
     checksums = drafter.checksums(memo, sha256)
     if not skip_scan:
         scan_once(drafter, memo)
-    mib = sum(file.stat().st_size for file in drafter.weights) >> 20
     files = {name: str(file) for name, file in drafter.files().items()}
-    return Model(str(drafter.path), mib, files=files, checksums=checksums, **facts)
+    return Model(str(drafter.path), drafter.weights_mib(), files=files, checksums=checksums, **facts)
 
 
 def scan_once(drafter: Drafter, memo: Memo) -> None:

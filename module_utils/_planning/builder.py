@@ -60,6 +60,9 @@ class LaunchBuilder:
     def parallel(self, kind: str) -> int:
         return vllm.whole_number(self.options, f"{kind}-parallel-size")
 
+    def splits_over(self, gpus: int) -> bool:
+        return self.target.splits_over(gpus) and self.drafter.splits_over(gpus)
+
     def derive(self, name: str, value: object) -> None:
         if name not in self.fixed:
             self.options[name] = value

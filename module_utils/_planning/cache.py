@@ -10,7 +10,8 @@ from collections import Counter
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from .shape import FULL, LINEAR, SLIDING, Shape
+from .._models.model_config import FULL, LINEAR, SLIDING
+from .shape import Shape
 
 # The length by which "requests at once" is counted.
 SHORT_REQUEST = 100

@@ -41,8 +41,10 @@ def fit(builder: LaunchBuilder, cards: Sequence[GpuMemory], load: Load, is_advic
     if builder.context == 0:
         # vLLM has been told to take the longest that fits.
         estimate = replace(estimate, context=replace(estimate, context=builder.target.context).longest_context() or 1)
-    elif not estimate.fits and _may_choose_context(builder) and usual.longest_context() >= _SHORTEST_CONTEXT:
-        share, shortened_from, estimate = shares[0], usual.context, replace(usual, context=usual.longest_context())
+    elif (
+        not estimate.fits and _may_choose_context(builder) and (longest := usual.longest_context()) >= _SHORTEST_CONTEXT
+    ):
+        share, shortened_from, estimate = shares[0], usual.context, replace(usual, context=longest)
         builder.findings.warnings.append(
             f"The context is cut to {estimate.context} tokens, since the model's own {shortened_from} would not fit. "
             f"Longer requests will be refused. All of it would fit with {_remedies(usual, card, own_context=False)}."
@@ -155,11 +157,8 @@ def _check_share_is_free(builder: LaunchBuilder, cards: Sequence[GpuMemory], sha
 
 
 def _on_more_gpus(estimate: Estimate) -> list[Estimate]:
-    models = (estimate.builder.target, estimate.builder.drafter)
-    sizes = (size for size in (2, 4, 8) if size > estimate.tensor_parallel)
-    larger = (
-        replace(estimate, tensor_parallel=size) for size in sizes if all(each.splits_over(size) for each in models)
-    )
+    sizes = (size for size in (2, 4, 8) if size > estimate.tensor_parallel and estimate.builder.splits_over(size))
+    larger = (replace(estimate, tensor_parallel=size) for size in sizes)
     return [each for each in larger if each.fits_easily]
 
 

@@ -97,7 +97,7 @@ def _plan(builder: LaunchBuilder, profile: Profile, found: Survey, placement: Pl
     speculation.choose_batch_budget(builder)
     check_drafters_positions(builder, found.old)
     footprint = Footprint(uuids, Estimate.of(builder).least_weights * len(uuids))
-    release = _release(builder, builder.options, placement, profile, footprint)
+    release = _release(builder, placement, profile, footprint)
     shown = {
         name: MASK if is_secret(name) else value for name, value in sorted(builder.options.items()) if value is not None
     }
@@ -115,10 +115,8 @@ def _wanted_at_once(builder: LaunchBuilder, profile: Profile, settings: Settings
     return min(inherited, limit) * ranks or None
 
 
-def _release(
-    builder: LaunchBuilder, options: Json, placement: Placement, profile: Profile, footprint: Footprint
-) -> Release:
-    options, env = dict(sorted(options.items())), dict(builder.env)
+def _release(builder: LaunchBuilder, placement: Placement, profile: Profile, footprint: Footprint) -> Release:
+    options, env = dict(sorted(builder.options.items())), dict(builder.env)
     endpoint = vllm.endpoint_of(options)
     # A command line is open to every user of the host.
     if isinstance(keys := options.pop("api-key", None), list) and len(keys) > 1:
@@ -128,7 +126,8 @@ def _release(
     if isinstance(token := options.pop("hf-token", None), str):
         env["HF_TOKEN"] = token
     target = str(options.pop("model"))
-    launch = placement.launch([target, *to_words(options)], env, placement.home, placement.account)
+    words = to_words(options)
+    launch = placement.launch([target, *words], env, placement.home, placement.account)
     return Release(
         id=Release.id_for(placement.runner, launch),
         engine="vllm",
@@ -138,7 +137,7 @@ def _release(
         profile=profile,
         footprint=footprint,
         drafter=builder.staged.drafter,
-    ).as_deployed(target, to_words(options))
+    ).as_deployed(target, words)
 
 
 def _profile(found: Survey, staged: Staged, settings: Settings, secret: SecretSettings) -> Profile:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from .._core.files import Json
-from .._models.model_config import language_model
+from .._models.model_config import FULL, LINEAR, SLIDING, language_model
 
-FULL, SLIDING, LINEAR = "full_attention", "sliding_attention", "linear_attention"
 _KINDS: dict[str, tuple[str, ...]] = {
     **dict.fromkeys((FULL, "attention", "*"), (FULL,)),
     **dict.fromkeys((SLIDING, "chunked_attention"), (SLIDING,)),
@@ -70,7 +70,7 @@ class Shape:
             )
         )
 
-    @property
+    @cached_property
     def layers(self) -> list[str]:
         """The kind of each layer that caches something. An unknown one is taken for the costliest."""
         named = self._layer_names()

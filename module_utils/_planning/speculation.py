@@ -68,9 +68,7 @@ def check_parallelism(builder: LaunchBuilder) -> None:
     size = builder.parallel("tensor")
     for name, model in (("target", builder.target), ("drafter", builder.drafter)):
         if not model.splits_over(size):
-            possible = [
-                each for each in range(1, 9) if builder.target.splits_over(each) and builder.drafter.splits_over(each)
-            ]
+            possible = [each for each in range(1, 9) if builder.splits_over(each)]
             builder.findings.problems.append(
                 f"The {name}'s {model.heads} attention heads and {model.kv_heads} KV heads cannot be split over "
                 f"{size} GPUs. Set tensor-parallel-size in dflash_vllm_args to one of {possible}."

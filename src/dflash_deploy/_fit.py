@@ -68,7 +68,7 @@ def _staged(arguments: argparse.Namespace) -> Staged:
         target_mib=target_mib,
         target_config=facts["config"],
         drafter=str(drafter.path),
-        drafter_mib=sum(file.stat().st_size for file in drafter.weights) >> 20,
+        drafter_mib=drafter.weights_mib(),
         drafter_config=rebuilt.config,
         speculative_tokens=rebuilt.speculative_tokens,
         vllm_command="vllm",

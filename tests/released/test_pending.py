@@ -10,9 +10,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.deploy import settle
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.status import status_of
 from tests.support.balancers import running
-from tests.support.gpus import STANDINS
 from tests.support.holds import Hold
-from tests.support.local import LocalHost
 from tests.support.released import import_path, is_released, tree_of
 from tests.support.steps import settings_from
 
@@ -27,15 +25,6 @@ Steps(LocalHost(pathlib.Path(folder))).deploy(fault, replace=int(port), confirm_
 ENDINGS = pytest.mark.parametrize(
     ("fault", "result", "engine"), [("", "deployed", "vllm"), ("accept-nothing", "FAILED", "sglang")]
 )
-
-
-@pytest.fixture
-def host(tmp_path, monkeypatch):
-    host = LocalHost(tmp_path)
-    monkeypatch.setenv("PATH", f"{STANDINS / 'bin'}:{os.environ['PATH']}")
-    monkeypatch.setenv("CUDA_STANDIN_DIR", str(host.gpu_folder))
-    yield host
-    host.stop_everything()
 
 
 def abandon_a_deploy(host, fault, confirm_timeout):

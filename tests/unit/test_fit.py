@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from ansible_collections.dflash.deploy.plugins.module_utils._planning.shape import FULL, LINEAR, SLIDING, Shape
+from ansible_collections.dflash.deploy.plugins.module_utils._models.model_config import FULL, LINEAR, SLIDING
+from ansible_collections.dflash.deploy.plugins.module_utils._planning.shape import Shape
 from tests.support.plans import cards, options_of, plan
 from tests.support.shared import SHARED, cases
 

@@ -1,0 +1,3 @@
+from tests.cutover.conftest import host
+
+__all__ = ["host"]
