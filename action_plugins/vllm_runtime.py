@@ -7,11 +7,12 @@ from ..module_utils._core.serial import from_json
 from ..module_utils._runtime.provide import Provided, RuntimeOffer, WheelsRequest
 from ..plugin_utils._actions.delivery import DeliveringAction
 from ..plugin_utils._controller import ansible_internals
+from ..plugin_utils._transfer.image_archive import archive_of
 from ..plugin_utils._transfer.wheelhouse import cpu_constraints, uv_for, wheels_for
 
 
 class ActionModule(DeliveringAction):
-    setting_options = ("vllm_version", "vllm_command")
+    setting_options = ("vllm_version", "vllm_command", "vllm_image")
 
     def work(self, arguments: Json, variables: Json) -> Json:
         offer = RuntimeOffer(cpu_constraints())
@@ -28,6 +29,11 @@ class ActionModule(DeliveringAction):
             self.require_route("vLLM's wheels", instead)
             wheels = {} if self._task.check_mode else _fetch(request)
             python = self.deliver("wheels", wheels, "vLLM's wheels", instead).python
+        if wanted := provided.needs_image:
+            name, instead = str(self.settings.vllm_image), f"Pull or load it on the host. {wanted.reason}"
+            self.require_route("Images", instead)
+            archive = {"image.tar": archive_of(name, wanted)}
+            provided = replace(provided, command=self.deliver("image", archive, "Images", instead).image)
         changes = {"changed": True, "msg": provided.msg} if provided.changed else {}
         return {"command": provided.command, "python": python, "version": provided.version, **changes}
 

@@ -25,6 +25,10 @@ def step_named(name: str) -> tuple[Callable[..., object], Any]:
         from ..module_utils._runtime.provide import install_from_wheels
 
         return install_from_wheels, Delivery
+    if name == "image":
+        from ..module_utils._operations.image import load_image
+
+        return load_image, Delivery
     if name.startswith("hook"):
         from ..module_utils._operations.delegated_hooks import STEPS, HookCall
 

@@ -21,7 +21,7 @@ options:
     type: dict
     required: true
   python:
-    description: The host's interpreter with PyTorch, for C(dflash_calibrate).
+    description: The host's interpreter with PyTorch, or the id of vLLM's image, for C(dflash_calibrate).
     type: str
   passed:
     description: The ids of drafters that have passed the gate on this host. Their guesses are not printed again.

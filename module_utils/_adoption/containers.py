@@ -11,13 +11,12 @@ from functools import cached_property
 
 from .._core.errors import DeployError
 from .._core.files import Json
-from .._host.container_engine import SYSTEM_PATH, ContainerEngine
+from .._host.container_engine import PODMAN_VARIABLES, SYSTEM_PATH, ContainerEngine
 from .._host.processes import Process, all_processes
 from .._records.release import Container
 
 WAY_OUT = "stop it yourself, and set dflash_target and dflash_replace: nothing"
 _MONITOR = re.compile(r"conmon|containerd-shim.*")
-_PODMAN_VARIABLES = re.compile(r"XDG_\w+_(DIR|HOME)|CONTAINERS_\w*CONF")
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class RunningContainer:
         # podman leaves conmon a command that names its storage, however that was chosen.
         if program_words := self._monitor_option("--exit-command"):
             options = itertools.takewhile(lambda word: word != "container", self._monitor_option("--exit-command-arg"))
-            env.update(each for each in self.monitor.environment().items() if _PODMAN_VARIABLES.fullmatch(each[0]))
+            env.update(each for each in self.monitor.environment().items() if PODMAN_VARIABLES.fullmatch(each[0]))
             return ContainerEngine([*program_words, *options], env, owner)
         raise DeployError(
             f"The server runs in a container that is neither Docker's nor podman's, as in Kubernetes: {WAY_OUT}."

@@ -1,4 +1,4 @@
-"""A containerised server's settings as the host sees them, since the new server runs on the host."""
+"""A containerised server's settings as the host sees them, since the new server is given the host's paths."""
 
 from __future__ import annotations
 
@@ -55,8 +55,8 @@ class HostView:
         bindings = (self._details["NetworkSettings"].get("Ports") or {}).get(f"{port}/tcp")
         if not bindings:
             raise DeployError(
-                f"The server's container does not publish port {port}, so its clients could not reach a server on "
-                f"the host. Publish it, or {WAY_OUT}."
+                f"The server's container does not publish port {port}, so it cannot be measured or checked from "
+                f"the host. Publish it, if only on 127.0.0.1, or {WAY_OUT}."
             )
         binding = min(bindings, key=lambda each: ":" in each["HostIp"])
         return {"host": binding["HostIp"] or "0.0.0.0", "port": binding["HostPort"]}

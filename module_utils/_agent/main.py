@@ -9,6 +9,7 @@ from pathlib import Path
 from .._core import payload
 from .._core.errors import DeployError
 from .._core.layout import Layout
+from .._cutover.stopping import remove_abandoned_container
 from .._records.instance import Instance
 from .._services.handover import receive
 from .._services.launcher import become_server
@@ -22,11 +23,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description="The part of dflash-deploy that stays on the host.")
     commands = parser.add_subparsers(dest="command", required=True)
     launch = commands.add_parser("launch", help="become a release's server")
+    removal = commands.add_parser("remove-container", help="remove a container whose client has ended")
     guard = commands.add_parser("guard", help="see a pending cutover to its end")
     rotation = commands.add_parser("keep-log", help="rotate a restored server's log while it runs")
-    for command in (launch, guard, rotation):
+    for command in (launch, removal, guard, rotation):
         command.add_argument("instance")
-    for command in (launch, rotation):
+    for command in (launch, removal, rotation):
         command.add_argument("release")
     commands.add_parser("receive", help="become a server that is being restored in a terminal").add_argument("address")
     arguments = parser.parse_args()
@@ -40,6 +42,8 @@ def main() -> None:
         elif arguments.command == "keep-log":
             rotate_while_open(instance, arguments.release)
         else:
-            become_server(instance.release(arguments.release), instance.folder)
+            remove_abandoned_container(instance, release := instance.release(arguments.release))
+            if arguments.command == "launch":
+                become_server(instance, release)
     except (DeployError, OSError) as error:
         sys.exit(f"dflash-deploy: error: {error}")

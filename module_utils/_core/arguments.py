@@ -55,6 +55,7 @@ class Staged:
     # None, with 0 tokens, where speculation is off.
     drafter: str | None
     speculative_tokens: int
+    # Or the id of an image.
     vllm_command: str
     vllm_version: str | None
     target_mib: int = 0

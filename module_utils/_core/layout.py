@@ -42,6 +42,10 @@ class Layout:
         return self.root / "drafters"
 
     @property
+    def images(self) -> Path:
+        return self.root / "images"
+
+    @property
     def incoming(self) -> Path:
         return self.root / "incoming"
 

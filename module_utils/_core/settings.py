@@ -28,6 +28,7 @@ LOSABLE = (
     "images",
     "reasoning",
     "api_key",
+    "network_names",
 )
 PROBE_PROMPTS = [
     "Write a Python function that merges two sorted lists into one, with a docstring and three tests.",
@@ -129,6 +130,12 @@ class Settings:
         rule=matching(r"\d[\w.+!-]*", "a version such as 0.35.0"),
     )
     vllm_command: str | None = setting("The path of a vllm that is on the host already. Nothing is installed.")
+    vllm_image: str | None = setting(
+        "Run vLLM in Docker or podman, from this image, whose entry point is `vllm serve`. One that is on the host is "
+        "not pulled. It wins over dflash_vllm_version and dflash_vllm_command.",
+        rule=matching(r"[A-Za-z0-9][\w./:-]*(@sha256:[0-9a-f]{64})?", "an image such as vllm/vllm-openai:v0.35.0"),
+    )
+    container_args: list[str] = setting("More words for the container engine's `run`, each as an item.", [])
     service_manager: str = setting(
         "What runs vLLM. With auto, it is systemd where the host has it and we are root, and otherwise supervisord.",
         "auto",

@@ -74,3 +74,5 @@ class Receipt:
     blobs: str = ""
     # With weights the host's own interpreter, and with wheels the one that they were installed for.
     python: str | None = None
+    # Of an image: its id.
+    image: str = ""

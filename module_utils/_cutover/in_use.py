@@ -7,23 +7,58 @@ from pathlib import Path
 
 from .._adoption.running import running_servers
 from .._adoption.titles import original_argv
-from .._host.processes import with_descendants
+from .._host.commands import CommandError
+from .._host.container_engine import ContainerEngine, installed_engines
+from .._host.processes import all_processes, with_descendants
 from .._records.instance import Instance
-from .._records.release import Release, paths_in
+from .._records.release import OUR_CONTAINERS, Release, paths_in
 from .._services.choose import service_for
+from .._store.images import record_of
 
 
 def in_use(paths: Iterable[Path], instance: Instance, releases: Iterable[Release]) -> list[Path]:
-    """Return those that the releases need, or any server of the operator's that is running."""
-    return _needed(paths, instance, {*_of_running_servers(instance), *_files(releases)})
+    """Return those that the releases need, or any server of the operator's that is running, or any container."""
+    if not (paths := list(paths)):
+        return []
+    named = {*_of_running_servers(instance), *_of_containers(instance), *_files(instance, releases)}
+    return _needed(paths, instance, named)
 
 
 def used_by(paths: Iterable[Path], instance: Instance, releases: Iterable[Release]) -> list[Path]:
-    return _needed(paths, instance, _files(releases))
+    return _needed(paths, instance, _files(instance, releases))
 
 
-def _files(releases: Iterable[Release]) -> set[str]:
-    return {file for release in releases for file in release.files}
+def _files(instance: Instance, releases: Iterable[Release]) -> set[str]:
+    files: set[str] = set()
+    for release in releases:
+        files.update(
+            release.files, [str(record_of(instance.layout, release.launch.program))] * bool(release.launch.image)
+        )
+    return files
+
+
+def _of_containers(instance: Instance) -> Iterator[str]:
+    """A mount above dflash_root, such as a monitoring agent's of /, is no sign of use."""
+    layout, known = instance.layout, [each.container_engine for each in instance.releases()]
+    # A question would wake a Docker that sleeps behind its socket, and with it the containers that restart.
+    has_docker = any(each.name == "dockerd" for each in all_processes())
+    engines = {repr(each): each for each in (*known, *installed_engines()) if each}.values()
+    stores = (layout.blobs, layout.drafters, layout.models, layout.runtimes)
+    for engine in (each for each in engines if has_docker or each.name != "docker"):
+        for source in _mounted(engine):
+            yield source
+            if layout.root.resolve() in (mount := Path(source).resolve(), mount.parent):
+                yield from (
+                    str(path) for each in stores if each.resolve().is_relative_to(mount) for path in each.glob("*")
+                )
+
+
+def _mounted(engine: ContainerEngine) -> Iterator[str]:
+    """Stopped containers count too. Ours do not: their releases say what they need."""
+    with contextlib.suppress(CommandError):
+        for name in engine.run("ps", "--all", "--format={{.Names}}").split():
+            if not name.startswith(OUR_CONTAINERS) and (details := engine.find("container", name)):
+                yield from (mount["Source"] for mount in details["Mounts"] or [] if mount.get("Source"))
 
 
 def _needed(paths: Iterable[Path], instance: Instance, named: set[str]) -> list[Path]:
@@ -44,7 +79,10 @@ def _of_running_servers(instance: Instance) -> Iterator[str]:
     current = [(each, each.current()) for each in (instance, *instance.neighbours())]
     services = [service_for(each, release) for each, release in current if release and not release.adopted]
     ours = {process for service in services for process in service.processes()}
-    for process in with_descendants(each.process for each in running_servers() if each.process not in ours):
+    servers = [each for each in running_servers() if each.process not in ours]
+    for server in (each for each in servers if each.container and not each.problem):
+        yield from paths_in(server.translation.options.values(), "/")
+    for process in with_descendants(each.process for each in servers):
         words = [process.link("cwd"), process.link("exe"), *process.open_files().values(), *original_argv(process)]
         with contextlib.suppress(OSError):
             words += process.environment().values()

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from .._core.layout import Layout
 from .._records.instance import Instance
+from .._store.images import discard
 from .._store.marks import Marks, is_recent
 from .in_use import in_use, used_by
 
 # The names that staging gives. dflash_root may be a disk where the operator has a models/ of their own.
-OUR_NAMES = re.compile(r"blobs/[0-9a-f]{64}|(drafters|models)/[0-9a-f]{12}|runtimes/vllm-.+-(cuda|cpu)")
+OUR_NAMES = re.compile(r"(blobs|images)/[0-9a-f]{64}|(drafters|models)/[0-9a-f]{12}|runtimes/vllm-.+-(cuda|cpu)")
 # The hub names its small files by SHA-1.
 _ON_ITS_WAY = re.compile(r"(incoming/\d+/|blobs/\.)(?P<checksum>[0-9a-f]{64}|[0-9a-f]{40})")
 
@@ -37,9 +38,8 @@ def _prune(instance: Instance, keep: int, marks: Marks) -> None:
     kept = [release for release in releases.values() if release.id not in doomed]
     kept += [release for neighbour in instance.neighbours() for release in neighbour.releases()]
     layout = instance.layout
-    stored = [
-        path for store in (layout.blobs, layout.drafters, layout.models, layout.runtimes) for path in store.glob("*")
-    ]
+    stores = (layout.blobs, layout.drafters, layout.images, layout.models, layout.runtimes)
+    stored = [path for store in stores for path in store.glob("*")]
     unused = abandoned.union(used_by(stored, instance, map(releases.__getitem__, doomed)))
     unused = {path for path in unused if OUR_NAMES.fullmatch(f"{path.parent.name}/{path.name}")}
     unused -= marks.staged_lately(by_others=True).union(in_use(unused, instance, kept))
@@ -50,7 +50,10 @@ def _prune(instance: Instance, keep: int, marks: Marks) -> None:
         for path in (instance.folder / "supervisord" / release_id, *instance.folder.glob(f"logs/{release_id}.log*")):
             _delete(path)
     for path in unused:
-        _delete(path)
+        if path.parent != layout.images:
+            _delete(path)
+        elif path.exists() and not discard(path):
+            continue
         marks.forget(path)
 
 

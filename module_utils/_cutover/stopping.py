@@ -2,15 +2,17 @@
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from .._core.errors import DeployError
 from .._core.waiting import wait_until
 from .._engines import vllm
 from .._gate.vram import Holding
-from .._host.processes import kill_tree
+from .._host.processes import Process, kill_tree
 from .._records.instance import Instance
+from .._records.release import Release
 from .._services.base import Service
+from .._services.own_container import OwnContainer
 from .._services.trial import end_trial, trial_processes
 
 _TIME_TO_EXIT = 5
@@ -35,24 +37,35 @@ def drain(service: Service, timeout: float) -> float:
     return max(deadline - time.monotonic(), _TIME_TO_EXIT)
 
 
-def stop_failed_server(service: Service) -> None:
-    """Trouble with nvidia-smi, or with the stop itself, must not keep us from trying the old server."""
+@contextlib.contextmanager
+def _awaiting_memory(gpus: Sequence[str], processes: Callable[[], set[Process]]) -> Iterator[None]:
+    """Trouble with nvidia-smi must not keep us from starting a server."""
     holding = None
     with contextlib.suppress(DeployError):
-        holding = Holding.note(service.release.footprint.gpus, {each.pid for each in service.processes()}, False)
-    try:
-        service.stop(_FAILED_SERVER_GRACE)
-    except (DeployError, OSError):
-        kill_tree(service.processes())
+        holding = Holding.note(gpus, {each.pid for each in processes()}, False)
+    yield
     with contextlib.suppress(DeployError):
         if holding:
             holding.wait_until_released()
 
 
+def stop_failed_server(service: Service) -> None:
+    with _awaiting_memory(service.release.footprint.gpus, service.processes):
+        try:
+            service.stop(_FAILED_SERVER_GRACE)
+        except (DeployError, OSError):
+            kill_tree(service.processes())
+
+
 def stop_abandoned_trial(instance: Instance, gpus: Sequence[str]) -> None:
     """`gpus` are those that the server to be restored needs."""
-    with contextlib.suppress(DeployError), contextlib.ExitStack() as afterwards:
-        with contextlib.suppress(DeployError):
-            holding = Holding.note(gpus, {each.pid for each in trial_processes(instance)}, False)
-            afterwards.callback(holding.wait_until_released)
+    with _awaiting_memory(gpus, lambda: trial_processes(instance)), contextlib.suppress(DeployError):
         end_trial(instance)
+
+
+def remove_abandoned_container(instance: Instance, release: Release) -> None:
+    """Its client is gone, and it would keep the name, the port and the GPUs from the next."""
+    if release.launch.image:
+        container = OwnContainer.of(instance, release)
+        with _awaiting_memory(release.footprint.gpus, container.processes):
+            container.remove()

@@ -18,11 +18,17 @@ TORCH_RECORD = "torch/version.py"
 # Even an idle CUDA context takes memory that a running server may need.
 NO_GPUS = {"CUDA_VISIBLE_DEVICES": ""}
 _FIRST_DRIVER_FOR = {11: 450, 12: 525, 13: 580}
+_COMPATIBILITY = "VLLM_ENABLE_CUDA_COMPATIBILITY"
 _LOADER_SETTINGS = "/etc/ld.so.conf.d/*.conf"
 
 
 def check_driver(
-    torch_record: str | None, vllm_version: str | None, gpus: Sequence[Gpu], env: Mapping[str, str], findings: Findings
+    torch_record: str | None,
+    vllm_version: str | None,
+    gpus: Sequence[Gpu],
+    env: Mapping[str, str],
+    findings: Findings,
+    in_image: bool = False,
 ) -> None:
     """`torch_record` is None while vLLM is not installed. `env` is the environment that the server will have."""
     gpu = next((gpu for gpu in gpus if _numbers(gpu.cuda_version)), None)
@@ -41,18 +47,30 @@ def check_driver(
             f"{mismatch} Within one major version that usually works. If vLLM fails with an unsupported PTX "
             "toolchain, upgrade the driver."
         )
-    elif library := _newer_libcuda(env, gpu.driver_version, needed[0]):
+    elif (
+        library := "of the image" * _asks_for_compatibility(env)
+        if in_image
+        else _newer_libcuda(env, gpu.driver_version, needed[0])
+    ):
         findings.warnings.append(
             f"{mismatch} It will depend on the forward-compatibility library {library}, which NVIDIA supports "
             "only on data-centre GPUs and some driver branches."
         )
     else:
         first = _FIRST_DRIVER_FOR.get(needed[0])
-        findings.problems.append(
-            f"{mismatch} Upgrade the driver{f' to {first} or newer' if first else ''}, or set dflash_vllm_command "
-            f"to a vLLM built for CUDA {offered[0]}. On data-centre GPUs you can instead install NVIDIA's "
-            "cuda-compat package and put its folder on LD_LIBRARY_PATH in dflash_vllm_env."
+        setting, remedy = (
+            ("dflash_vllm_image", f"set {_COMPATIBILITY}: 1")
+            if in_image
+            else ("dflash_vllm_command", "install NVIDIA's cuda-compat package and put its folder on LD_LIBRARY_PATH")
         )
+        findings.problems.append(
+            f"{mismatch} Upgrade the driver{f' to {first} or newer' if first else ''}, or set {setting} "
+            f"to a vLLM built for CUDA {offered[0]}. On data-centre GPUs you can instead {remedy} in dflash_vllm_env."
+        )
+
+
+def _asks_for_compatibility(env: Mapping[str, str]) -> bool:
+    return env.get(_COMPATIBILITY, "").lower() in ("1", "true")
 
 
 def cuda_of_torch(record: str) -> str | None:
@@ -83,7 +101,7 @@ def _newer_libcuda(env: Mapping[str, str], driver_version: str | None, cuda_majo
 
 def _library_folders(env: Mapping[str, str]) -> Iterator[str]:
     yield from env.get("LD_LIBRARY_PATH", "").split(":")
-    if env.get("VLLM_ENABLE_CUDA_COMPATIBILITY", "").lower() in ("1", "true"):
+    if _asks_for_compatibility(env):
         yield env.get("VLLM_CUDA_COMPATIBILITY_PATH", "")
         yield os.path.join(env.get("CONDA_PREFIX", ""), "cuda-compat")
         yield from glob.glob("/usr/local/cuda*/compat")

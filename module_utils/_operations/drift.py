@@ -10,6 +10,7 @@ from .._core.settings import Settings
 from .._cutover.boot import boot_service, rivals
 from .._host.ports import listens
 from .._host.processes import all_processes
+from .._records.container_run import as_seen_inside
 from .._records.fingerprints import changed_files
 from .._records.instance import Instance
 from .._records.release import Release
@@ -66,6 +67,6 @@ def _on_the_port(service: Service) -> list[str]:
     server = server_among(service.processes(), port)
     words = original_argv(server) if server else []
     # A wrapper may add words, and one word alone is a title that hides them all.
-    if len(words) > 1 and not set(release.launch.argv[1:]) <= set(words):
+    if len(words) > 1 and not set(as_seen_inside(release).launch.argv[1:]) <= set(words):
         return [f"{server} has another command line than the recorded one. Undo what changed it, and restart it."]
     return []

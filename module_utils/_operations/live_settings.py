@@ -58,9 +58,14 @@ def _gate(gate: Gate | None) -> Json:
 
 
 def _runtime(release: Release, layout: Layout) -> Json:
-    command = Path(release.launch.program)
+    command, image = Path(release.launch.program), release.launch.image
     version = version_in_path(release) if layout.runtimes in command.parents else None
-    return {"dflash_vllm_version": version, "dflash_vllm_command": None if version else str(command)}
+    return {
+        "dflash_vllm_version": version,
+        "dflash_vllm_command": None if version or image else str(command),
+        "dflash_vllm_image": image and image.name,
+        "dflash_container_args": (image and image.arguments) or None,
+    }
 
 
 def _option(release: Release, name: str) -> object:
@@ -84,7 +89,9 @@ def _own_environment(release: Release) -> Json:
     """Return what dflash_vllm_env has added to the inherited variables, or taken from them."""
     launch = release.launch
     staged = Staged("", "", "", 0, launch.program, None)
-    placement = Placement(release.runner, launch.account, launch.cwd, Runtime.of(launch).launch)
+    placement = Placement(
+        release.runner, launch.account, launch.cwd, Runtime.of(launch).launch, in_image=bool(launch.image)
+    )
     inherited = vllm.keyed(_environment(release.profile, staged, placement, {}), release.endpoint)
     # The planner makes this variable from the option.
     has_token = "hf-token" in (*release.profile.options, *release.profile.overridden)

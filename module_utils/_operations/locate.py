@@ -56,7 +56,7 @@ def locate(wanted: Wanted, old: Release | None, memo: Memo, check_mode: bool) ->
     served = str(old.profile.options.get("model") or "") if old and wanted.kind == "target" else ""
     source = wanted.source or served
     if not source and old and old.container:
-        raise DeployError(f"The model of {old} is inside its container, and vLLM runs outside. Set dflash_target.")
+        raise DeployError(f"The model of {old} is inside its container, where vLLM cannot read it. Set dflash_target.")
     if not source:
         raise DeployError("No server runs here whose model could be the target. Set dflash_target.")
     # By its hub id too: the first deploy has resolved that, perhaps to a revision other than the newest.

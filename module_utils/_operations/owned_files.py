@@ -8,6 +8,7 @@ from pathlib import Path
 from .._core.layout import Layout
 from .._cutover.pruning import OUR_NAMES
 from .._records.instance import Instance
+from .._store import images
 
 # What a folder is renamed to before it is deleted, since that may take its marks first.
 DOOMED = ".dflash-removed-"
@@ -46,6 +47,7 @@ def shared(layout: Layout, known_drafters: Collection[str]) -> list[Path]:
         *_blobs(layout, links),
         *links,
         *_installations(layout),
+        *images.records(layout),
         *(path for inbox in inboxes for path in _named(inbox, "landing|[0-9a-f]{40}|[0-9a-f]{64}")),
         *_named(layout.memo().folder, rf"\.?((hub-)?{_ID}\.(json.*|lock)|calibration\.lock)"),
         *([layout.calibration] if (layout.calibration / "_calibration").is_dir() else []),

@@ -29,11 +29,12 @@ _ID = "[0-9a-f]" * 12
 _OURS = (
     *("agent.pyz", "blobs", "calibration", "drafters", "incoming", "instances", "memo", "models", "runtimes"),
     *("staged", "tools", "blobs.lock", "hub.lock", "staged.lock", "calibration/_calibration"),
+    f"images/{'[0-9a-f]' * 64}",
     *(f"blobs/{'[0-9a-f]' * 64}", f"drafters/{_ID}", f"drafters/{_ID}/config.json", f"models/{_ID}"),
     *(f"memo/*{_ID}.json", "instances/*/*.json", "instances/*/logs", "instances/*/releases/*.json"),
     *("instances/*/supervisord/*/s*", "tools/supervisor/**/*", "tools/uv-*/bin/uv", "tools/uv-cache", "tools/python"),
 )
-_PROGRAMS = ("systemctl", "journalctl", "nvidia-smi", "docker", "sync")
+_PROGRAMS = ("systemctl", "journalctl", "nvidia-smi", "docker", "podman", "sync")
 _INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|perl")
 _MOST_SHOWN = 4
 
@@ -59,7 +60,8 @@ def warning_for(settings: Settings) -> str | None:
     instance, server = Instance.of(settings), None
     with contextlib.suppress(DeployError, OSError):
         # The operator's own server runs as they had it, whoever owns its files.
-        if (current := instance.current()) and not current.adopted and current.launch.account.uid == 0:
+        current = instance.current()
+        if current and not current.adopted and not current.launch.image and current.launch.account.uid == 0:
             server = Runtime.of(current.launch)
     return _warning(_find(settings, server)) if os.path.exists(instance.folder) else None
 

@@ -23,6 +23,7 @@ from .._records.instance import Instance
 from .._records.release import Release, describe
 from .._services.choose import service_for
 from .._services.in_place import as_running
+from .._store.images import discard
 from . import owned_files
 from .delegated_hooks import require_put_back
 from .rollback import roll_back
@@ -133,6 +134,9 @@ def _clear(instance: Instance, serving: Release | None, restored: Outcome | None
         # A reload can cost a running container its GPUs, and the next boot forgets the unit as well.
         if not (serving and serving.container):
             Guard(instance).forget()
+        for record in (path for path in doomed if path.parent == layout.images):
+            if not discard(record):
+                notes.append(f"The image sha256:{record.name} is left, since a container or a tag of yours uses it.")
         _delete([*doomed, *([] if others else owned_files.empty_inboxes(layout))], instance)
     restored = restored or Outcome("unchanged")
     return Outcome(

@@ -6,13 +6,14 @@ import contextlib
 import os
 import shlex
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._agent.archive import has_agent, install_agent
 from .._core.arguments import Staged
 from .._core.errors import DeployError
-from .._core.files import holds, make_folder, write_atomically
+from .._core.files import holds, write_atomically
 from .._core.findings import Findings
 from .._core.layout import Layout
 from .._core.results import StagedRelease
@@ -21,14 +22,12 @@ from .._core.settings import SecretSettings, Settings
 from .._cutover.reserve import check_space
 from .._engines import sglang_api
 from .._gpus.driver import TORCH_RECORD, check_driver
-from .._gpus.nvidia import system_memory
-from .._host.accounts import Account
 from .._host.packages import usable_manager
 from .._host.ports import check_address
 from .._planning.differences import lost_to_clients, lost_tools
-from .._planning.memory import memory_after_stop
 from .._planning.plan import Placement, Plan, plan_release
 from .._records.changes import changes_between, gate_changes
+from .._records.container_run import ContainerRun
 from .._records.fingerprints import note_files
 from .._records.instance import Instance
 from .._records.labels import Labels
@@ -36,13 +35,16 @@ from .._records.release import Release, describe
 from .._records.state import Gate
 from .._records.survey import Survey
 from .._runtime.compilers import Remedies, check_compilers
+from .._runtime.image import runtime_of
 from .._runtime.rehearsal import rehearse
-from .._runtime.runtime import Runtime
 from .._services.choose import service_for
+from .._services.launcher import launch_of
 from .._services.supervised import supervisor_library
 from .._store.marks import Marks
+from .container_findings import note_containers
 from .deploy import confirm_unchanged
 from .drafter_folder import copy_with_config
+from .placement import Placer
 from .survey import survey
 from .switching import rotation_of
 from .trials import spare_gpus
@@ -77,31 +79,57 @@ def check_launch(
     found: Survey, staged: Staged, tools: Tools, settings: Settings, secret: SecretSettings, check_mode: bool
 ) -> Checked:
     instance = Instance.of(settings)
-    placement = _placement(instance, found, tools.service_manager, Runtime(Path(staged.vllm_command)))
-    plan, findings = plan_release(found, staged, placement, settings, secret), Findings()
-    if not check_mode:
-        _make_home(placement)
-    if (runtime := Runtime.of(plan.release.launch)).is_present:
+    placer, findings = (
+        Placer(instance, found, settings, tools.service_manager, staged.vllm_command, check_mode),
+        Findings(),
+    )
+
+    def planned(placement: Placement) -> Plan:
+        return plan_release(found, staged, placement, settings, secret)
+
+    placement = _in_image(placer, planned, findings) if settings.vllm_image else placer.on_host()
+    plan = planned(placement)
+    runtime = runtime_of(plan.release)
+    is_usable = not findings.problems
+    if is_usable and runtime.is_present:
         # The options depend on vLLM's version, and asking for that takes the planned environment.
         with findings.noting_problems():
             staged = replace(staged, vllm_version=runtime.version(instance.layout.memo(check_mode)))
-            plan = plan_release(found, staged, placement, settings, secret)
+            plan = planned(placement)
     remedies, installer = Remedies(), usable_manager() if tools.may_install else None
     # A server that runs has found its compilers, and must not be restarted for what we would do today.
-    if found.gpus and (runtime.is_present or not settings.vllm_command) and not _is_serving(plan.release, found):
+    needs_compilers = found.gpus and not settings.vllm_image and (runtime.is_present or not settings.vllm_command)
+    if needs_compilers and not _is_serving(plan.release, found):
         gpus = [gpu for gpu in found.gpus if gpu.uuid in plan.release.footprint.gpus]
         remedies = check_compilers(plan.release, gpus, secret.vllm_env, bool(installer), findings)
     if remedies.env:
         secret = replace(secret, vllm_env={**secret.vllm_env, **remedies.env})
-        plan = plan_release(found, staged, placement, settings, secret)
+        plan = planned(placement)
     release, is_copied = plan.release, False
     if staged.drafter and plan.staged.drafter and plan.staged.drafter != staged.drafter and not check_mode:
         folder = Path(plan.staged.drafter)
         Marks(instance.layout, settings.instance).add([folder])
         is_copied = copy_with_config(Path(staged.drafter), folder, plan.staged.drafter_config)
     findings = Findings(findings.problems + plan.findings.problems, plan.findings.warnings + findings.warnings)
-    _check_on_host(instance, release, found, staged, findings, check_mode)
+    _check_on_host(instance, release, found, findings)
+    if is_usable:
+        _check_runtime(instance, release, found, staged, findings, check_mode)
+    if not _is_serving(release, found):
+        note_containers(found.old, release, settings, findings)
     return Checked(replace(plan, findings=findings), remedies.packages, installer, is_copied)
+
+
+def _in_image(placer: Placer, planned: Callable[[Placement], Plan], findings: Findings) -> Placement:
+    """The address and the GPUs come from a first plan."""
+    image = placer.untried_image()
+    first = planned(placer.in_image(image)).release
+    image = placer.networked(image, first.endpoint)
+    if runtime_of(first).is_present:
+        with findings.noting_problems():
+            image = placer.tried(image, lambda placement: ContainerRun.of(planned(placement).release))
+    else:
+        findings.postponed.append(f"that {image.engine.name} can run the image{' with GPUs' * bool(image.gpus_by)}")
+    return placer.in_image(image)
 
 
 def stage_release(
@@ -135,7 +163,7 @@ def stage_release(
     is_done = release == found.old and not findings.problems
     outcome = confirm_unchanged(instance, release, settings, check_mode) if is_done else None
     secrets = [*release.secrets(), *(found.old.secrets() if found.old else [])]
-    argv = [redact(word, secrets) for word in release.launch.argv]
+    argv = [redact(word, secrets) for word in launch_of(instance, release).argv]
     return StagedRelease(
         id=release.id,
         changed=changed or checked.is_copied,
@@ -143,7 +171,7 @@ def stage_release(
         is_running=release == found.old,
         vllm_version=plan.staged.vllm_version,
         command=shlex.join(argv),
-        user=release.launch.account.name,
+        user=release.launch.user.name,
         address=str(release.endpoint),
         vram=plan.vram,
         problems=[redact(text, secrets) for text in findings.problems],
@@ -175,21 +203,24 @@ def _is_serving(release: Release, found: Survey) -> bool:
     return release == found.old and release.endpoint.healthy()
 
 
-def _check_on_host(
-    instance: Instance, release: Release, found: Survey, staged: Staged, findings: Findings, check_mode: bool
-) -> None:
+def _check_on_host(instance: Instance, release: Release, found: Survey, findings: Findings) -> None:
     inherits_port = found.old is not None and found.old.endpoint.port == release.endpoint.port
     with findings.noting_problems():
         check_address(release.endpoint.listen, 0 if inherits_port else release.endpoint.port)
     with findings.noting_problems():
         check_space(instance)
+
+
+def _check_runtime(
+    instance: Instance, release: Release, found: Survey, staged: Staged, findings: Findings, check_mode: bool
+) -> None:
     with findings.noting_problems():
         _check_access(release, staged)
     if _is_serving(release, found):
         return
-    runtime = Runtime.of(release.launch)
-    torch_record = runtime.package_file(TORCH_RECORD) if runtime.is_present else None
-    check_driver(torch_record, staged.vllm_version, found.gpus, runtime.env, findings)
+    runtime, launch = runtime_of(release), release.launch
+    torch_record = runtime.package_file(TORCH_RECORD) if found.gpus and runtime.is_present else None
+    check_driver(torch_record, staged.vllm_version, found.gpus, launch.env, findings, bool(launch.image))
     rehearse(release, instance.layout.memo(check_mode), findings)
     findings.warnings += lost_to_clients(release, staged.vllm_version, _sglang_uses(instance, found.old))
     findings.warnings += lost_tools(found.old, release, staged.target_config)
@@ -207,33 +238,17 @@ def _sglang_uses(instance: Instance, old: Release | None) -> Counter[str] | None
     return sglang_api.uses(old.endpoint, log)
 
 
-def _placement(instance: Instance, found: Survey, service_manager: str, runtime: Runtime) -> Placement:
-    old, last = found.old, found.predecessor
-    account = last.launch.account if last else Account.ours()
-    # vLLM keeps its compile caches under HOME, and a service's user often has none.
-    homes = (last.profile.env.get("HOME") if last else None, account.home)
-    usable = (home for home in homes if home and os.path.isdir(home) and account.may(os.W_OK, home))
-    home = next(usable, str(instance.folder / f"home-{account.uid}"))
-    pids = {process.pid for process in service_for(instance, old).processes()} if old else set()
-    cards = memory_after_stop(found.gpus, pids, old.footprint.gpus if old else [], system_memory()["total_mib"])
-    return Placement(service_manager, account, home, runtime.launch, cards)
-
-
-def _make_home(placement: Placement) -> None:
-    home = Path(placement.home)
-    if not home.exists():
-        make_folder(home.parent)
-        home.mkdir(mode=0o700)
-        os.chown(home, placement.account.uid, placement.account.gid)
-
-
 def _check_access(release: Release, staged: Staged) -> None:
-    account = release.launch.account
+    account = release.launch.user
     folders = [Path(folder) for folder in (staged.target, staged.drafter) if folder and os.path.isdir(folder)]
-    needed = [path for folder in folders for name in ("config.json", "*.safetensors") for path in folder.glob(name)]
-    for path in sorted(needed):
-        if not account.may(os.R_OK, path):
-            raise DeployError(
-                f"vLLM will run as {account.name}, like the old server, and that user cannot read "
-                f"{path.resolve()}. Open the file and the folders above it to that user."
-            )
+    paths = (path for folder in folders for name in ("config.json", "*.safetensors") for path in folder.glob(name))
+    needed = sorted(map(str, paths))
+    if release.launch.image:
+        refused = ContainerRun.of(release).unreadable(needed) if runtime_of(release).is_present else []
+    else:
+        refused = [path for path in needed if not account.may(os.R_OK, path)]
+    if refused:
+        raise DeployError(
+            f"vLLM will run as {account.name}, like the old server, and that user cannot "
+            f"read {os.path.realpath(refused[0])}. Open the file and the folders above it to that user."
+        )

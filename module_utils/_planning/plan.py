@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -32,6 +33,10 @@ from .memory import UTILIZATION, GpuMemory
 from .need import Estimate
 
 _SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+# An image has its own programs, libraries and certificates, and its caches are under HOME.
+_OF_THE_HOST = re.compile(
+    r"(LD_LIBRARY_|CUDA_)?PATH|\w+_(HOME|CACHE|CACHE_(PATH|DIR)|ROOT)|HF_TOKEN_PATH|SSL_CERT_\w+|REQUESTS_CA_BUNDLE"
+)
 # These follow the memory that other processes hold just now.
 _VOLATILE = (UTILIZATION, CONTEXT, DRAFT_TOKENS, "max-num-seqs", "max-num-batched-tokens")
 
@@ -46,6 +51,7 @@ class Placement:
     # The runtime's own way to run `vllm serve` with these arguments, variables, folder and user.
     launch: Callable[[list[str], dict[str, str], str, Account], Launch]
     cards: Mapping[str, GpuMemory] = field(default_factory=dict)
+    in_image: bool = False
 
 
 @dataclass(frozen=True)
@@ -199,14 +205,16 @@ def _environment(profile: Profile, staged: Staged, placement: Placement, vllm_en
     # vLLM compiles kernels with the ninja beside it and the nvcc of CUDA_HOME.
     cuda_home = profile.env.get("CUDA_HOME")
     path = [os.path.dirname(staged.vllm_command), *([f"{cuda_home}/bin"] if cuda_home else []), _SYSTEM_PATH]
+    inherited: Json = {"PATH": ":".join(path), **profile.env}
+    if placement.in_image:
+        inherited = {name: value for name, value in inherited.items() if not _OF_THE_HOST.fullmatch(name)}
     env: Json = {
-        "PATH": ":".join(path),
         "LANG": "C.UTF-8",
         "USER": placement.account.name,
         "PYTHONUNBUFFERED": "1",
         # A migration should not be the moment when a host starts to phone home.
         "VLLM_NO_USAGE_STATS": "1",
-        **profile.env,
+        **inherited,
         "HOME": placement.home,
         **({"CUDA_VISIBLE_DEVICES": ",".join(profile.gpus)} if profile.gpus else {}),
         **vllm_env,

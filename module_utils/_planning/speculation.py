@@ -34,7 +34,7 @@ def check_version(builder: LaunchBuilder) -> None:
     if builder.is_older_than(release):
         builder.findings.problems.append(
             f"vLLM {version} is too old: {what} needs {release[0]}.{release[1]} or newer. "
-            "Set dflash_vllm_version, or point dflash_vllm_command at a newer one."
+            "Set dflash_vllm_version, or point dflash_vllm_command or dflash_vllm_image at a newer one."
         )
     elif builder.speculates and builder.is_older_than(_TAPS_MENDED):
         builder.findings.warnings.append(f"vLLM {version} may read the target's layers off by one, and fail the gate.")

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from .._core.files import Json
 from .._core.secrets import MASK, is_secret, may_be_secret, redact
+from .._core.serial import to_json
 from .._drafter.spelling import HOLDS_GUESSES
 from .._engines.vllm import EVERY_KEY, PER_REQUEST_METRICS, SPECULATION
 from .labels import Labels
-from .release import Release, describe
+from .release import Image, Release, describe
 from .state import Gate
 
 _WITH_SPECULATION = (SPECULATION, PER_REQUEST_METRICS)
@@ -91,11 +92,22 @@ def _launch(release: Release, labels: Labels) -> Json:
         **{name: value for name, value in _options(release).items() if not name.startswith(_WITH_SPECULATION)},
         **{
             name: value
-            for name, value in {**launch.env, "PATH": path}.items()
+            for name, value in {**launch.env, "PATH": path or None}.items()
             if name not in ("VLLM_API_KEY", EVERY_KEY)
         },
-        "user": launch.account.name,
+        "user": launch.user.name,
         "service manager": release.runner,
+        **(_container(launch.image) if launch.image else {}),
+    }
+
+
+def _container(image: Image) -> Json:
+    return {
+        "image": image.name,
+        "container engine": image.engine.name,
+        "GPUs granted by": image.gpus_by,
+        "network": to_json(image.network) or "host",
+        "dflash_container_args": image.arguments or None,
     }
 
 

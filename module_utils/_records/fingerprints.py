@@ -29,7 +29,7 @@ def note_files(instance: Instance, release: Release) -> None:
 def needed_files(instance: Instance, recorded: Release, upcoming: Release) -> list[Path]:
     """Return what must be there for a start. `upcoming` differs where the operator has edited their server."""
     # Only the notes can tell which of a container's paths are the host's.
-    named = [Path(name) for name in named_inputs(upcoming) if os.path.isabs(name) and not upcoming.container]
+    named = [Path(name) for name in named_inputs(upcoming) if os.path.isabs(name) and not upcoming.container_engine]
     noted = list(map(Path, _noted(instance).get(recorded.id, {})))
     if named_inputs(upcoming) != named_inputs(recorded):
         noted = [path for path in noted if path.parent in named]

@@ -18,17 +18,46 @@ from .._host.accounts import Account
 from .._host.container_engine import ContainerEngine
 from .._host.supervisor import Control
 
-# 2 added origin, target, options and files.
-FORMAT = 2
+# 2 added origin, target, options and files, and 3 a launch's image.
+FORMAT = 3
 ADOPTED, DEPLOYED = "adopted", "deployed"
 # The variable that tells the processes of a trial. It holds their instance's folder.
 TRIAL_MARK = "DFLASH_TRIAL"
+# How the names of our containers begin.
+OUR_CONTAINERS = ("dflash-vllm-", "dflash-trial-", "dflash-check-")
 _OUR_RUNNERS = ("systemd", "supervisord")
 
 
 @dataclass(frozen=True)
+class Network:
+    """How clients reach a container that is not on the host's network."""
+
+    # Where the server listens inside.
+    port: int
+    # Each is [ADDRESS:]PORT on the host.
+    published: list[str]
+    # By the network's name: the container's `alias=NAME` and `ip=ADDRESS` there.
+    joined: dict[str, list[str]]
+
+
+@dataclass(frozen=True)
+class Image:
+    """How a launch of ours is run in a container."""
+
+    # As the operator named it. A tag may since have moved.
+    name: str
+    engine: ContainerEngine
+    # As the host knows this user. A rootless engine's owner is root inside.
+    user: Account
+    is_rootless: bool = False
+    gpus_by: str | None = None
+    network: Network | None = None
+    arguments: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class Launch:
-    """Everything that the kernel is told when the server starts."""
+    """Everything that the kernel is told when the server starts. With an image, `program` is that image's id."""
 
     program: str
     argv: list[str]
@@ -39,6 +68,12 @@ class Launch:
     limits: dict[str, list[int]] = field(default_factory=dict)
     stdout: str | None = None
     stderr: str | None = None
+    image: Image | None = None
+
+    @property
+    def user(self) -> Account:
+        """Whom the server runs as. It is not `account`, which the next release inherits, if an image needs root."""
+        return self.image.user if self.image else self.account
 
     def secrets(self) -> list[str]:
         flags = dict(zip(self.argv, self.argv[1:]))
@@ -141,7 +176,7 @@ class Release:
 
     @staticmethod
     def id_for(runner: str, launch: Launch) -> str:
-        return short_digest([runner, identity(launch)])
+        return short_digest([runner, identity(launch), *([identity(launch.image)] if launch.image else [])])
 
     @classmethod
     def from_record(cls, record: Json) -> Release:
@@ -161,11 +196,16 @@ class Release:
         record: Json = to_json(self)
         # An older controller sends this as it is. The other keys are elsewhere in the record.
         record["endpoint"]["api_key"] = next(iter(self.endpoint.keys), None)
+        if self.launch.image:
+            return {"format": FORMAT, **record}
+        for launch in filter(None, (record["launch"], record["loop"])):
+            del launch["image"]
         older = {name: value for name, value in record.items() if name not in ("origin", "target", "options", "files")}
-        return {"format": 1, **older} if Release.from_record(older) == self else {"format": FORMAT, **record}
+        return {"format": 1, **older} if Release.from_record(older) == self else {"format": 2, **record}
 
     def as_deployed(self, target: str, option_words: list[str]) -> Release:
-        options, files = dict(parse_options(option_words)[1]), _files_of([self.launch], [self.drafter])
+        mounted = self.launch.image.arguments if self.launch.image else []
+        options, files = dict(parse_options(option_words)[1]), _files_of([self.launch], [self.drafter, *mounted])
         return replace(self, origin=DEPLOYED, target=target, options=options, files=files)
 
     def as_adopted(self) -> Release:
@@ -206,6 +246,12 @@ class Release:
     def adopted(self) -> bool:
         return self.origin == ADOPTED
 
+    @property
+    def container_engine(self) -> ContainerEngine | None:
+        """Docker or podman, for a server in a container, whether ours or the operator's."""
+        holder = self.container or self.launch.image
+        return holder.engine if holder else None
+
     def secrets(self) -> list[str]:
         return [*self.launch.secrets(), *secret_values({"api-key": self.endpoint.api_key})]
 
@@ -234,6 +280,9 @@ _IDENTIFYING = {
     Program: ("name", "control", "owner", "hold"),
     Control: ("url", "login"),
     Hold: ("path", "text"),
+    Image: ("engine", "user", "is_rootless", "gpus_by", "network", "arguments"),
+    ContainerEngine: ("command", "env", "owner"),
+    Network: ("port", "published", "joined"),
 }
 
 

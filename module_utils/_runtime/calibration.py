@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._core.errors import DeployError
@@ -20,6 +20,8 @@ from .._engines.client import Endpoint, RequestError
 from .._engines.logs import relevant_lines
 from .._gpus.free_memory import gpu_with_most_free, usable_ram
 from .._host.accounts import Account
+from .._records.container_run import ContainerRun
+from .._records.release import Launch
 
 MOST_PROMPTS = 64
 MOST_TOKENS = 4096
@@ -70,6 +72,8 @@ class Calibrator:
     progress: Progress
     # The server's user, where that is not us. The interpreter may be theirs to change.
     account: Account | None = None
+    # Given a GPU or "", it returns the container that `python` lies in.
+    container_on: Callable[[str], ContainerRun] | None = None
 
     @property
     def _scratch(self) -> Path:
@@ -118,9 +122,7 @@ class Calibrator:
 
     def _run(self, job: Json, deadline: float, gpu: str, gpu_bytes: int) -> Json:
         limits = {"seconds": deadline - time.monotonic(), "spare_bytes": usable_ram(), "spare_gpu_bytes": gpu_bytes}
-        inherited = {**self.account.bare_environment(), "HOME": str(self._scratch)} if self.account else os.environ
         env = {
-            **inherited,
             # CUDA reads this only once, and any import may be what starts it.
             "CUDA_VISIBLE_DEVICES": gpu,
             "PYTHONPATH": str(self.library),
@@ -129,19 +131,22 @@ class Calibrator:
             "OMP_WAIT_POLICY": "PASSIVE",
         }
         event: Json = {}
-        with tempfile.TemporaryFile("w+") as question, tempfile.TemporaryFile("w+", errors="replace") as errors:
+        with (
+            tempfile.TemporaryFile("w+") as question,
+            tempfile.TemporaryFile("w+", errors="replace") as errors,
+            self._command(env, gpu) as command,
+        ):
             json.dump({**job, **limits}, question)
             question.seek(0)
-            command = [self.python, "-m", "_calibration"]
             with subprocess.Popen(
-                command,
-                env=env,
+                command.argv,
+                env=command.env,
                 cwd="/",
                 stdin=question,
                 stdout=subprocess.PIPE,
                 stderr=errors,
                 text=True,
-                preexec_fn=self.account.assume if self.account else None,
+                preexec_fn=command.account.assume,
             ) as worker:
                 try:
                     for line in (each for each in worker.stdout or () if each.startswith(_MARK)):
@@ -152,6 +157,18 @@ class Calibrator:
                     worker.kill()
             errors.seek(0)
             return self._result(event, status, errors.read())
+
+    def _command(self, env: dict[str, str], gpu: str) -> contextlib.AbstractContextManager[Launch]:
+        argv, home = [self.python, "-m", "_calibration"], {"HOME": str(self._scratch)}
+        if self.container_on:
+            container = self.container_on(gpu)
+            launch = replace(container.launch, cwd=home["HOME"], env={**container.launch.env, **home, **env})
+            reads = [*container.reads, str(self.library / "_calibration")]
+            return replace(container, launch=launch, reads=reads).tool(argv, "--interactive")
+        inherited = {**self.account.bare_environment(), **home} if self.account else os.environ
+        return contextlib.nullcontext(
+            Launch(self.python, argv, {**inherited, **env}, "/", self.account or Account.ours())
+        )
 
     def _result(self, event: Json, status: int, errors: str) -> Json:
         if "result" in event:

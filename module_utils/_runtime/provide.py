@@ -39,6 +39,13 @@ class WheelsRequest:
 
 
 @dataclass(frozen=True)
+class ImageRequest:
+    architecture: str
+    # Why the host cannot pull it.
+    reason: str
+
+
+@dataclass(frozen=True)
 class Provided:
     """A host's answer. It is final unless it needs something from the controller."""
 
@@ -50,6 +57,7 @@ class Provided:
     notices: list[str] = field(default_factory=list)
     needs_uv: WheelPlatform | None = None
     needs_wheels: WheelsRequest | None = None
+    needs_image: ImageRequest | None = None
 
 
 def provide(settings: Settings, offer: RuntimeOffer, check_mode: bool) -> Provided:

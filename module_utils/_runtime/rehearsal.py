@@ -17,7 +17,7 @@ from .._gpus.driver import NO_GPUS
 from .._host.commands import CommandError
 from .._records.release import Launch, Release
 from . import rehearsal_script
-from .runtime import Runtime
+from .image import runtime_of
 
 # vLLM imports PyTorch once itself and once more for each model, perhaps from a cold network disk.
 _TIMEOUT = 900
@@ -29,7 +29,7 @@ class _Inconclusive(Exception):
 
 
 def rehearse(release: Release, memo: Memo, findings: Findings) -> None:
-    launch, runtime = release.launch, Runtime.of(release.launch)
+    launch, runtime = release.launch, runtime_of(release)
     if not runtime.is_present:
         findings.postponed.append("vLLM's own check of its arguments and both configs, once it is installed")
         return
@@ -42,7 +42,7 @@ def rehearse(release: Release, memo: Memo, findings: Findings) -> None:
     contents = [sha256_of(config) if os.access(config, os.R_OK) else None for config in configs]
     question = ["rehearsal", script, asdict(launch), runtime.identity(), contents]
     try:
-        memo.recall(question, lambda: _perform(launch, script, load_configs, memo.read_only))
+        memo.recall(question, lambda: _perform(release, script, load_configs, memo.read_only))
     except DeployError as error:
         findings.problems.append(str(error))
     except _Inconclusive as reason:
@@ -55,11 +55,12 @@ def rehearse(release: Release, memo: Memo, findings: Findings) -> None:
             findings.postponed.append("vLLM's own check of both configs, once they are on the host")
 
 
-def _perform(launch: Launch, script: str, load_configs: bool, read_only: bool) -> bool:
+def _perform(release: Release, script: str, load_configs: bool, read_only: bool) -> bool:
+    launch = release.launch
     request = {"words": launch.argv[1:], "cwd": launch.cwd, "load_configs": load_configs, "read_only": read_only}
     env = {**NO_GPUS, **({"PYTHONDONTWRITEBYTECODE": "1"} if read_only else {})}
     try:
-        said = Runtime.of(launch).run_python(script, json.dumps(request), env=env, timeout=_TIMEOUT)
+        said = runtime_of(release).run_python(script, json.dumps(request), env=env, timeout=_TIMEOUT)
         verdict: Json = json.loads(said.rpartition(rehearsal_script.MARK)[2].partition("\n")[0])
     except CommandError as error:
         raise _Inconclusive(error) from error

@@ -18,8 +18,8 @@ from .._host.commands import CommandError, run
 from .._records.release import Launch
 
 # Importing PyTorch from a cold network disk can take minutes.
-_IMPORT_TIMEOUT = 600
-_LONGEST_SCRIPT = 8192
+IMPORT_TIMEOUT = 600
+LONGEST_SCRIPT = 8192
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,13 @@ class Runtime:
 
         def ask() -> str | None:
             try:
-                said = run([self.command, "--version"], env=self.env, account=self.account, timeout=_IMPORT_TIMEOUT)
+                said = run([self.command, "--version"], env=self.env, account=self.account, timeout=IMPORT_TIMEOUT)
             except CommandError as error:
                 raise DeployError(
                     f"vLLM does not run as {self.account.name}, the server's user. Mend that installation, "
                     f"or name another in dflash_vllm_command. {error}"
                 ) from error
-            version = re.search(r"^(?:vllm )?(\d+\.\d+\S*)$", said, re.MULTILINE | re.IGNORECASE)
-            return version[1] if version else None
+            return version_in(said)
 
         return memo.recall(["version", *self.identity()], ask)
 
@@ -103,16 +102,30 @@ class Runtime:
         """The Python that runs vLLM's own entry script. Any other file may do anything, and gives None."""
         try:
             with self.command.open("rb") as file:
-                script = os.fsdecode(file.read(_LONGEST_SCRIPT))
-            # A path that is long or has a space cannot follow #!, so installers go through sh.
-            launcher = re.match(r"#!(?:/bin/sh\n'''exec' )?(.+)", script)
-            words = shlex.split(launcher[1]) if launcher else []
-        except (OSError, ValueError):
+                script = os.fsdecode(file.read(LONGEST_SCRIPT))
+        except OSError:
             return None
-        if not words or "\nfrom vllm.entrypoints.cli.main import main\n" not in script:
+        if (python := python_named_in(script)) is None:
             return None
-        python = words[1] if words[0] == "/usr/bin/env" and words[1:] else words[0]
         # A relocatable environment's script looks beside itself.
         if python.startswith("$(dirname"):
             return self.python
-        return shutil.which(python, path=self.env.get("PATH")) if Path(python).name.startswith("python") else None
+        return shutil.which(python, path=self.env.get("PATH"))
+
+
+def version_in(said: str) -> str | None:
+    version = re.search(r"^(?:vllm )?(\d+\.\d+\S*)$", said, re.MULTILINE | re.IGNORECASE)
+    return version[1] if version else None
+
+
+def python_named_in(script: str) -> str | None:
+    # A path that is long or has a space cannot follow #!, so installers go through sh.
+    launcher = re.match(r"#!(?:/bin/sh\n'''exec' )?(.+)", script)
+    try:
+        words = shlex.split(launcher[1]) if launcher else []
+    except ValueError:
+        return None
+    if not words or "\nfrom vllm.entrypoints.cli.main import main\n" not in script:
+        return None
+    python = words[1] if words[0] == "/usr/bin/env" and words[1:] else words[0]
+    return python if python.startswith("$(dirname") or Path(python).name.startswith("python") else None

@@ -71,12 +71,7 @@ class AdoptedContainer(Adopted):
             self._container.engine.run("update", "--restart=no", self._container.name)
 
     def _await_engine(self) -> None:
-        def answers() -> bool:
-            with contextlib.suppress(CommandError):
-                return bool(self._container.engine.run("version"))
-            return False
-
-        wait_until(answers, _ENGINE_TIMEOUT, interval=1)
+        wait_until(self._container.engine.answers, _ENGINE_TIMEOUT, interval=1)
 
     def start(self, timeout: float) -> Process | None:
         self._await_engine()

@@ -98,10 +98,14 @@ class Service(abc.ABC):
     def check_startable(self) -> None:
         upcoming = self.upcoming()
         self._check_program(upcoming.launch)
-        needed = list(dict.fromkeys(map(str, needed_files(self.instance, self.release, upcoming))))
+        self._check_usable(
+            self._unreadable(list(dict.fromkeys(map(str, needed_files(self.instance, self.release, upcoming)))))
+        )
+
+    def _unreadable(self, paths: list[str]) -> list[str]:
         # A container's user is not the host's.
-        account = None if upcoming.container else upcoming.launch.account
-        self._check_usable(as_user(account, lambda: [path for path in needed if not os.access(path, os.R_OK)]))
+        account = None if self.release.container else self.release.launch.account
+        return as_user(account, lambda: [path for path in paths if not os.access(path, os.R_OK)])
 
     def _check_program(self, launch: Launch) -> None:
         """Ask what the launcher will: it enters the folder as root or as the user, and runs the program as the user."""
@@ -125,13 +129,12 @@ class Service(abc.ABC):
             if not os.path.exists(path) and not self.release.launch.account.may(os.F_OK, path):
                 raise self._gone(path)
 
-    def _gone(self, what: str) -> DeployError:
-        advice = "Put it back first (a link will do)"
+    def _gone(self, what: str, advice: str = "Put it back first (a link will do)") -> DeployError:
         if self.release.adopted and self.main_process():
             advice += ", or give up the way back: stop it yourself, and set dflash_replace to nothing"
         return DeployError(f"{self.release} could not be started: {what} is gone. {advice}.")
 
-    def launcher(self) -> list[str]:
+    def launcher(self, command: str = "launch") -> list[str]:
         """Return a command that becomes the recorded server. Only paths appear in it."""
         layout, name = self.instance.layout, self.instance.name
-        return [os.path.realpath(sys.executable), "-I", str(layout.agent), "launch", name, self.release.id]
+        return [os.path.realpath(sys.executable), "-I", str(layout.agent), command, name, self.release.id]

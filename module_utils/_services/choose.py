@@ -11,6 +11,7 @@ from .adopted_process import AdoptedProcess
 from .adopted_program import AdoptedProgram
 from .adopted_unit import AdoptedUnit
 from .base import Service
+from .own_container import ContainerUnit, SupervisedContainer
 from .own_unit import OwnUnit
 from .supervised import Supervised
 
@@ -23,10 +24,11 @@ _SERVICES: dict[str, type[Service]] = {
     "container": AdoptedContainer,
     "container unit": AdoptedContainerUnit,
 }
+_WITH_AN_IMAGE: dict[str, type[Service]] = {"systemd": ContainerUnit, "supervisord": SupervisedContainer}
 
 
 def service_for(instance: Instance, release: Release) -> Service:
-    return _SERVICES[release.runner](instance, release)
+    return (_WITH_AN_IMAGE if release.launch.image else _SERVICES)[release.runner](instance, release)
 
 
 def choose_manager(wanted: str) -> str:

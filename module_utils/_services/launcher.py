@@ -6,14 +6,15 @@ import os
 import resource
 import signal
 import subprocess
-from dataclasses import replace
 from pathlib import Path
 from typing import NoReturn
 
 from .._core.errors import DeployError
 from .._core.files import PRIVATE, write_atomically
 from .._host.processes import all_processes, kill_tree
+from .._records.instance import Instance
 from .._records.release import Launch, Release
+from .own_container import OwnContainer
 
 
 def _kill_orphans() -> None:
@@ -35,24 +36,29 @@ def _enter_as_user(launch: Launch) -> None:
         launch.account.assume()
 
 
-def _with_every_key(release: Release, file: Path) -> Launch:
+def _with_every_key(release: Release, file: Path) -> Release:
     """vLLM takes several keys only as an option, and a config file keeps that off its command line."""
     launch, keys = release.launch, release.endpoint.keys
     if release.adopted or len(keys) < 2:
         with contextlib.suppress(OSError):
             file.unlink()
-        return launch
+        return release
     # JSON is YAML too.
     write_atomically(file, json.dumps({"api-key": keys}).encode(), PRIVATE)
-    if file.stat().st_uid != launch.account.uid:
-        os.chown(file, launch.account.uid, -1)
-    return replace(launch, argv=[*launch.argv, "--config", str(file)])
+    if file.stat().st_uid != launch.user.uid:
+        os.chown(file, launch.user.uid, -1)
+    return release.with_options({"config": str(file)})
 
 
-def become_server(release: Release, folder: Path) -> NoReturn:
+def launch_of(instance: Instance, release: Release, role: str = "vllm") -> Launch:
+    """Return what is run on the host: the server itself, or the client of its container engine."""
+    return OwnContainer.of(instance, release, role).client(release) if release.launch.image else release.launch
+
+
+def become_server(instance: Instance, release: Release) -> NoReturn:
     if release.runner == "supervisord":
         _kill_orphans()
-    become(_with_every_key(release, folder / "api-keys.yaml"))
+    become(launch_of(instance, _with_every_key(release, instance.folder / "api-keys.yaml")))
 
 
 def become(launch: Launch) -> NoReturn:

@@ -14,7 +14,7 @@ from .._host import systemd
 from .._host.processes import Process
 from .base import STOP_GRACE, Service, if_possible
 
-_PYTHON = re.compile(r'(?m)(?<=^ExecStart=)"([^"]*)"')
+_PYTHON = re.compile(r'(?m)(?:(?<=^ExecStart=)|(?<=^ExecStopPost=))"([^"]*)"')
 
 
 def _directives(unit: str) -> list[str]:

@@ -18,7 +18,7 @@ from .._core.waiting import wait_until
 from .._host.commands import start_daemon
 from .._host.processes import Process, all_processes, boot_id, end_tree, with_descendants
 from .._records.instance import Instance
-from .._records.release import Launch, Release
+from .._records.release import Release
 from .base import STOP_GRACE, Service, if_possible
 from .log_file import LogTail
 
@@ -109,6 +109,6 @@ class Supervised(Service):
         with if_possible():
             (self._folder / "started.json").unlink()
 
-    def _check_program(self, launch: Launch) -> None:
-        super()._check_program(launch)
+    def check_startable(self) -> None:
+        super().check_startable()
         self._check_files(str(supervisor_library(self.instance.layout)))

@@ -13,10 +13,12 @@ from .._host.processes import Process, all_processes, end_tree, kill_tree, with_
 from .._records.instance import Instance
 from .._records.release import TRIAL_MARK, Release
 from .base import STOP_GRACE, Service, if_possible
-from .launcher import spawn
+from .launcher import launch_of, spawn
 from .log_file import LogTail
+from .own_container import OwnContainer
 
 _LOOPBACK = "127.0.0.1"
+_ROLE = "trial"
 
 
 def trial_processes(instance: Instance) -> set[Process]:
@@ -44,9 +46,10 @@ def _moved(instance: Instance, release: Release, gpus: Sequence[str]) -> Release
     env.pop("VLLM_PORT", None)
     env.update({"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {})
     limits = {"RLIMIT_MEMLOCK": [resource.RLIM_INFINITY] * 2, **release.launch.limits}
+    image = release.launch.image and replace(release.launch.image, network=None)
     return replace(
         release,
-        launch=replace(release.launch, env=env, limits=limits),
+        launch=replace(release.launch, env=env, limits=limits, image=image),
         endpoint=replace(
             release.endpoint, listen=_LOOPBACK, port=port, api_key=next(iter(release.endpoint.keys), None)
         ),
@@ -66,16 +69,22 @@ class Trial(Service):
     def processes(self) -> set[Process]:
         return trial_processes(self.instance)
 
+    def _remove_container(self) -> None:
+        if self.release.launch.image:
+            OwnContainer.of(self.instance, self.release, _ROLE).remove()
+
     def start(self, timeout: float) -> Process | None:
+        self._remove_container()
         with self.instance.log_file(_log_of(self.instance).stem).open("wb") as log:
             self._tails = [LogTail(_log_of(self.instance))]
-            self._child = spawn(self.release.launch, log.fileno())
+            self._child = spawn(launch_of(self.instance, self.release, _ROLE), log.fileno())
         self._main = Process.find(self._child.pid)
         return self._main
 
     def stop(self, grace: float = STOP_GRACE) -> None:
         if self._main:
             end_tree(self._main, grace)
+        self._remove_container()
         end_trial(self.instance)
         if self._main:
             self._child.wait()

@@ -47,12 +47,12 @@ class Store:
         inbox = self.inbox(sender_uid)
         return sum(sizes[checksum] - (_size(inbox / checksum) or 0) for checksum in self.missing(sizes))
 
-    def check_room(self, sizes: Mapping[str, int], sender_uid: int) -> None:
+    def check_room(self, sizes: Mapping[str, int], sender_uid: int, what: str = "The weights need") -> None:
         inbox, needed = self.inbox(sender_uid), self.bytes_to_arrive(sizes, sender_uid)
         free = shutil.disk_usage(nearest_existing(inbox)).free
         if needed > free:
             raise DeployError(
-                f"The weights need {needed / 2**30:.1f} GiB under {self._layout.root}, which has "
+                f"{what} {needed / 2**30:.1f} GiB under {self._layout.root}, which has "
                 f"{free / 2**30:.1f} GiB free. Make room, or set dflash_root to a larger disk."
             )
 

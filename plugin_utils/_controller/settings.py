@@ -5,6 +5,7 @@ import difflib
 import json
 import re
 import reprlib
+import shlex
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields
 from typing import Any
@@ -13,6 +14,7 @@ import yaml
 from ansible.errors import AnsibleError
 from ansible.module_utils.parsing.convert_bool import boolean
 
+from ...module_utils._core.container_args import ContainerArgs
 from ...module_utils._core.errors import DeployError, did_you_mean
 from ...module_utils._core.files import Json
 from ...module_utils._core.setting import DEPLOY, Declaration
@@ -60,8 +62,8 @@ def _convert(value: Any, kind: str, name: str) -> Any:
         value = _parsed(value)
         if isinstance(value, list) and name == vllm.SCHEDULE:
             return json.loads(json.dumps(value, default=str))
-        if isinstance(value, str) and name == "tune_drafters":
-            value = [value]
+        if isinstance(value, str) and name in ("tune_drafters", "container_args"):
+            value = [value] if name == "tune_drafters" else shlex.split(value)
         if isinstance(value, str | int) and name != "probe_prompts":
             value = str(value).split(",")
         if isinstance(value, list | tuple):
@@ -87,10 +89,11 @@ def _wrong(name: str, value: Any, wording: str, part: str | None = None) -> Depl
     brief.maxstring = 100
     # A URL may have a password in it.
     shown = brief.repr(json.loads(re.sub(r'(?<=://)[^/"]*@', "***@", json.dumps(value, default=str, skipkeys=True))))
+    is_hidden = name in (*SECRET, "container_args")
     if part:
-        found = f" in each {part.split()[0]}, but {part} is {'not' if name in SECRET else shown}"
+        found = f" in each {part.split()[0]}, but {part} is {'not' if is_hidden else shown}"
     else:
-        found = "" if name in SECRET else f", not {shown}"
+        found = "" if is_hidden else f", not {shown}"
     return DeployError(f"{PREFIX}{name} must be {wording}{found}.")
 
 
@@ -125,6 +128,8 @@ def _checked(name: str, value: Any) -> Any:
         for place, item in converted.items() if is_dict else enumerate(converted, 1):
             if place not in declared.rule.exempt and not each.allows(item):
                 raise _wrong(name, item, each.wording, f"{'entry' if is_dict else 'item'} {place}")
+    if name == "container_args":
+        ContainerArgs(converted).check()
     return converted.removeprefix("sha256:").lower() if name == "drafter_sha256" else converted
 
 
@@ -171,6 +176,8 @@ def read_settings(names: Iterable[str], value_of: Callable[[str], Any], operatio
             problems.append(str(error))
     if operation in DEPLOY and not problems:
         values["speculation"] &= not vllm.turns_speculation_off(values["vllm_args"])
+        if values["vllm_image"]:
+            values["vllm_command"] = None
         if operation == "tune":
             # It may have been turned off on the advice of an earlier tune.
             values["speculation"] = any(map(int, values["tune_tokens"] or [1]))

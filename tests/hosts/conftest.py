@@ -1,5 +1,6 @@
 import pytest
 
+from tests.support.containers import IMAGE, ContainerHost, container_lab
 from tests.support.gpus import STANDINS, Gpus
 from tests.support.lab import Lab, why_unavailable
 from tests.support.lab_hosts import LabHost, lab_controller
@@ -42,3 +43,29 @@ def controller(lab, tmp_path, drafter):
 def scene(host, controller, tmp_path):
     controller.group["dflash_drafter"] = write_drafter(tmp_path / "drafter.safetensors", mlp=1000)
     return Scene(host, controller, tmp_path)
+
+
+@pytest.fixture
+def container_host(target):
+    """Return a function that boots a host with docker or podman, two GPUs, an image and a model in /srv/target."""
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    with container_lab() as lab:
+
+        def boot(runs, toolkit=True):
+            lab.up(1, [STANDINS])
+            lab.run(["rsync", "-a", "-e", f"ssh -F {lab.ssh_config}", target, "h1:/srv/"], check=True)
+            host = ContainerHost(lab, runs).add_gpus(toolkit)
+            host.add_image()
+            return host
+
+        yield boot
+
+
+@pytest.fixture
+def image_controller(tmp_path, drafter):
+    def make(host):
+        settings = {"dflash_vllm_image": IMAGE, "dflash_container_args": host.arguments}
+        return lab_controller(host.lab, tmp_path, dflash_drafter=drafter, **settings)
+
+    return make

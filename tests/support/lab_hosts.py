@@ -9,7 +9,7 @@ from tests.support.playbooks import Controller
 
 PORT = 30000
 
-_REQUEST = """
+REQUEST = """
 import sys, urllib.request
 try:
     print(urllib.request.urlopen(sys.argv[1], timeout=5).read().decode())
@@ -47,7 +47,7 @@ class LabHost:
 
     def engine(self, port=PORT):
         url = f"http://127.0.0.1:{port}/v1/models"
-        reply = json.loads(self.sh(f"python3 - {url}", input=_REQUEST))
+        reply = json.loads(self.sh(f"python3 - {url}", input=REQUEST))
         return reply and reply["data"][0]["owned_by"]
 
     def await_engine(self, engine, timeout=60, port=PORT):

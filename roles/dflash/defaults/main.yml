@@ -52,6 +52,13 @@ dflash_vllm_version: null
 # The path of a vllm that is on the host already. Nothing is installed.
 dflash_vllm_command: null
 
+# Run vLLM in Docker or podman, from this image, whose entry point is `vllm serve`. One that is on the host is not
+# pulled. It wins over dflash_vllm_version and dflash_vllm_command.
+dflash_vllm_image: null
+
+# More words for the container engine's `run`, each as an item.
+dflash_container_args: []
+
 # What runs vLLM. With auto, it is systemd where the host has it and we are root, and otherwise supervisord.
 dflash_service_manager: auto
 
@@ -93,7 +100,7 @@ dflash_min_acceptance: 2.0
 dflash_min_speedup: null
 
 # What the old server can do and the new one need not. Any of: model_names, streaming, tool_calls, required_tool_calls,
-# json_schema, images, reasoning, api_key.
+# json_schema, images, reasoning, api_key, network_names.
 dflash_may_lose: []
 
 # Seconds that a server may take to start. An exit fails at once.

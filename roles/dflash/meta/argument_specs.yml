@@ -71,6 +71,15 @@ argument_specs:
       dflash_vllm_command:
         description: The path of a vllm that is on the host already. Nothing is installed.
         type: str
+      dflash_vllm_image:
+        description: Run vLLM in Docker or podman, from this image, whose entry point is `vllm serve`. One that
+          is on the host is not pulled. It wins over dflash_vllm_version and dflash_vllm_command.
+        type: str
+      dflash_container_args:
+        description: More words for the container engine's `run`, each as an item.
+        type: list
+        elements: str
+        default: []
       dflash_service_manager:
         description: What runs vLLM. With auto, it is systemd where the host has it and we are root, and otherwise
           supervisord.
@@ -128,7 +137,7 @@ argument_specs:
         type: float
       dflash_may_lose:
         description: 'What the old server can do and the new one need not. Any of: model_names, streaming, tool_calls,
-          required_tool_calls, json_schema, images, reasoning, api_key.'
+          required_tool_calls, json_schema, images, reasoning, api_key, network_names.'
         type: list
         elements: str
         default: []

@@ -13,7 +13,7 @@
     tensors: "{{ __dflash_header.tensors | default(__dflash_drafter.header.tensors) }}"
     drafter: "{{ __dflash_drafter.model }}"
     target: "{{ __dflash_target.model }}"
-    python: "{{ __dflash_runtime.python | default(none) }}"
+    python: "{{ __dflash_runtime['command' if __dflash.vllm_image else 'python'] | default(none) }}"
     drafter_config: "{{ __dflash.drafter_config }}"
     calibrate: "{{ __dflash.calibrate }}"
     passed: "{{ __dflash_survey.passed_drafters | default([]) }}"

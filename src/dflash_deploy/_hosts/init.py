@@ -160,6 +160,9 @@ def _on_host(survey: Json, given: Json, inherited: Json) -> Json:
     if live := survey.get("live"):
         replaced: tuple[str, ...] = ("dflash_drafter", "dflash_speculation") if given.get("dflash_drafter") else ()
         replaced += ("dflash_vllm_command",) if given.get("dflash_vllm_version") else ()
+        replaced += (
+            ("dflash_vllm_image",) if given.get("dflash_vllm_version") or given.get("dflash_vllm_command") else ()
+        )
         return {
             name: literally(value)
             for name, value in live["settings"].items()

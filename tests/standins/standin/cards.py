@@ -7,6 +7,7 @@ zombie nor a reused process id holds memory.
 import fcntl
 import json
 import os
+import struct
 from pathlib import Path
 
 from . import faults
@@ -14,6 +15,7 @@ from . import faults
 FOLDER = Path(os.environ.get("CUDA_STANDIN_DIR") or "/run/standin-gpus")
 SHARE_OF_FREE_MEMORY = 0.9
 UNIFIED_CLAIM_MIB = 60000
+_LOCK = struct.Struct("hhqqi")
 
 
 def machine():
@@ -46,6 +48,7 @@ def claim(name, count):
     descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT)  # Never closed: that would lift the lock.
     os.fchmod(descriptor, 0o644)
     fcntl.flock(descriptor, fcntl.LOCK_EX)
+    fcntl.lockf(descriptor, fcntl.LOCK_EX)
     os.write(descriptor, json.dumps({"pid": os.getpid(), "name": name, "mib": mib}).encode())
     draft.rename(draft.with_suffix(".claim"))
 
@@ -69,5 +72,8 @@ def _read_if_held(path):
         try:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
         except BlockingIOError:
-            return json.load(file)
+            claim = json.load(file)
+            # The driver shows the host a container's process by the host's id for it, and so does this lock.
+            holder = _LOCK.unpack(fcntl.fcntl(file, fcntl.F_GETLK, _LOCK.pack(fcntl.F_RDLCK, 0, 0, 0, 0)))[-1]
+            return {**claim, "pid": holder or claim["pid"]}
     return None

@@ -1,0 +1,118 @@
+"""A release of ours in Docker or podman. The service manager runs only the engine's client."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from dataclasses import dataclass
+
+from .._core.errors import DeployError
+from .._core.files import Json, short_digest
+from .._core.layout import SYSTEM_ROOT
+from .._core.payload import render
+from .._core.waiting import wait_until
+from .._host import systemd
+from .._host.commands import CommandError
+from .._host.container_engine import ContainerEngine
+from .._host.processes import Process, with_descendants
+from .._records.container_run import ContainerRun
+from .._records.instance import Instance
+from .._records.release import Launch, Release
+from .base import STOP_GRACE, Service
+from .own_unit import OwnUnit
+from .supervised import Supervised
+
+RELEASE_LABEL = "dflash.release"
+_REMOVAL_TIMEOUT = 60
+
+
+@dataclass(frozen=True)
+class OwnContainer:
+    """It outlives a client that is killed, so it is found and removed by its name."""
+
+    engine: ContainerEngine
+    name: str
+
+    @classmethod
+    def of(cls, instance: Instance, release: Release, role: str = "vllm") -> OwnContainer:
+        assert release.launch.image is not None
+        # Users who share an engine each have a dflash_root.
+        root = instance.layout.root.resolve()
+        own = "" if root == SYSTEM_ROOT.resolve() else f"-{short_digest(str(root))}"
+        return cls(release.launch.image.engine, f"dflash-{role}-{instance.name}{own}")
+
+    def client(self, release: Release) -> Launch:
+        return ContainerRun.of(release).server(self.name, f"--label={RELEASE_LABEL}={release.id}")
+
+    def _details(self, release: Release | None) -> Json | None:
+        details = self.engine.find("container", self.name)
+        is_wanted = details and (
+            release is None or (details["Config"]["Labels"] or {}).get(RELEASE_LABEL) == release.id
+        )
+        return details if is_wanted else None
+
+    def processes(self, release: Release | None = None) -> set[Process]:
+        """With a release, the container counts only if it is that one's."""
+        details = self._details(release)
+        return with_descendants(filter(None, [Process.find(details["State"]["Pid"])])) if details else set()
+
+    def remove(self, grace: float = 0, release: Release | None = None) -> None:
+        if not self._details(release):
+            return
+        seconds = max(math.ceil(grace), 0)
+        with contextlib.suppress(CommandError):
+            self.engine.run("stop", "-t", str(seconds), self.name, timeout=seconds + _REMOVAL_TIMEOUT)
+
+        def is_gone() -> bool:
+            # This fails while the engine is removing it too, for --rm.
+            with contextlib.suppress(CommandError):
+                self.engine.run("rm", "--force", "--volumes", self.name)
+            return not self._details(release)
+
+        if not wait_until(is_gone, _REMOVAL_TIMEOUT):
+            raise DeployError(
+                f"{self.engine.name} could not remove the container {self.name}. Run `{self.engine.name} rm --force "
+                f"{self.name}` to see why, and look for a GPU fault in dmesg."
+            )
+
+
+class _InContainer(Service):
+    @property
+    def _container(self) -> OwnContainer:
+        return OwnContainer.of(self.instance, self.release)
+
+    def processes(self) -> set[Process]:
+        return super().processes() | self._container.processes(self.release)  # type: ignore[safe-super]
+
+    def stop(self, grace: float = STOP_GRACE) -> None:
+        deadline = time.monotonic() + grace
+        # The client passes SIGTERM on.
+        super().stop(grace)  # type: ignore[safe-super]
+        self._container.remove(deadline - time.monotonic(), self.release)
+
+    def holds_port(self) -> bool | None:
+        # A published port is held by a proxy, or by a firewall rule alone.
+        return None if ContainerRun.of(self.release).image.network else super().holds_port()
+
+    def _check_program(self, launch: Launch) -> None:
+        run = ContainerRun.of(self.release)
+        engine = run.image.engine
+        if not engine.answers():
+            raise DeployError(f"{self.release} could not be started: {engine.name} does not answer. Start or mend it.")
+        if not engine.find("image", launch.program):
+            raise self._gone(f"its image, {launch.program}, which was {run.image.name},", "Pull or load it again first")
+        run.check()
+
+    def _unreadable(self, paths: list[str]) -> list[str]:
+        return ContainerRun.of(self.release).unreadable(paths)
+
+
+class ContainerUnit(_InContainer, OwnUnit):
+    def _text(self) -> str:
+        command = " ".join(map(systemd.quote, self.launcher("remove-container")))
+        return super()._text() + render("dflash-vllm-container.service", command=command)
+
+
+class SupervisedContainer(_InContainer, Supervised):
+    pass
