@@ -7,8 +7,9 @@ from dataclasses import dataclass, field
 
 from .._core.errors import DeployError
 from .._host.processes import Process
-from .._host.systemd import UNIT_PREFIX, boot_links
+from .._host.systemd import UNIT_PREFIX, SystemdUnit, boot_links
 from .._records.release import Container, Launch, Program, Terminal, Unit
+from .container_units import starting_unit
 from .containers import WAY_OUT, RunningContainer
 from .launchers import launchers
 from .loops import Loop, capture_loop, loops_around
@@ -78,8 +79,10 @@ def _refuse_hanging_up_on_others(server: RunningServer, loop: Loop) -> None:
 
 def _unit_of(server: RunningServer, member: Process) -> Unit | None:
     unit = owning_unit(member)
-    if unit is None:
-        return None
+    return _recorded(server, unit, member) if unit else None
+
+
+def _recorded(server: RunningServer, unit: SystemdUnit, member: Process) -> Unit | None:
     refuse_without_rights(unit)
     if unit.name.startswith(UNIT_PREFIX):
         raise DeployError(
@@ -109,6 +112,8 @@ def _of_container(server: RunningServer, container: RunningContainer) -> Manager
     # Docker's monitors all hang in Docker's own units.
     members = [*container.clients(), *([container.monitor] if container.monitor.name == "conmon" else [])]
     if unit := next(filter(None, (_unit_of(server, member) for member in members)), None):
+        return Manager("container unit", unit, container=container.record())
+    if (starter := starting_unit(container)) and (unit := _recorded(server, starter, init)):
         return Manager("container unit", unit, container=container.record())
     if details["HostConfig"].get("AutoRemove"):
         raise DeployError(

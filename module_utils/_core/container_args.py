@@ -38,7 +38,7 @@ class ContainerArgs:
                 groups.append([])
             groups[-1].append(word)
         for group in groups:
-            joined = re.fullmatch(r"(--[^=]+)=(.*)|(-[epuv])=?(.+)", group[0], re.DOTALL)
+            joined = re.fullmatch(r"(--[^=]+)=(.*)|(-[epuv])=?(\S.*)", group[0], re.DOTALL)
             name, value = (joined[1] or joined[3], joined[2] or joined[4] or "") if joined else (group[0], "")
             yield name, "".join([value, *group[1:2]]), group
 

@@ -131,10 +131,18 @@ class AdoptedContainerUnit(AdoptedUnit):
         self._check_files(self.release.container.engine.command[0])
         self._check_unit()
 
+    def enable(self) -> None:
+        super().enable()
+        AdoptedContainer(self.instance, self.release).enable()
+
+    def disable(self) -> None:
+        """The container may have a restart policy of its own as well."""
+        super().disable()
+        AdoptedContainer(self.instance, self.release).disable()
+
     def stop(self, grace: float = STOP_GRACE) -> None:
         running = self._running()
         super().stop(grace)
-        # It may have a restart policy of its own as well.
         if running and running.container:
             with contextlib.suppress(CommandError):
                 running.container.engine.run("stop", "-t", "0", running.container.name)

@@ -2,36 +2,21 @@
 
 import json
 import re
-import sys
-from pathlib import Path
 
 import pytest
 
 from dflash_deploy._demo import assets
 from tests.support import engines, training
 from tests.support.command import command
-from tests.support.lab import Lab, why_unavailable
-from tests.support.lab_hosts import PORT, LabHost, lab_controller
-from tests.support.models import drafter_shapes, write_weights
+from tests.support.lab import Lab
+from tests.support.lab_hosts import PORT, LabHost
 from tests.support.playbooks import REPO
+from tests.support.tiny import START_TIMEOUT, random_drafter, shares, tiny_controller
 
 pytestmark = [pytest.mark.vllm, pytest.mark.hosts]
 
-START_TIMEOUT = 600
 METRICS = f"http://127.0.0.1:{PORT}/metrics"
 ALERT_RULES = REPO / "roles/prometheus/files/dflash.rules.yml"
-
-
-@pytest.fixture(scope="module")
-def runtime():
-    if reason := why_unavailable():
-        pytest.skip(reason)
-    return engines.vllm_runtime()
-
-
-@pytest.fixture(scope="module")
-def drafter(runtime):
-    return assets.trained_drafter(runtime.python, assets.target_model())
 
 
 @pytest.fixture
@@ -39,23 +24,13 @@ def serve(runtime, drafter, tmp_path):
     """Boot a host whose unit runs this command, and return it with a controller."""
     lab = Lab()
 
-    def boot(argv, env, engine, shares=()):
-        lab.up(1, [runtime.folder, Path(sys.base_prefix), assets.target_model().parents[1], *shares])
+    def boot(argv, env, engine, more_shares=()):
+        lab.up(1, [*shares(runtime), *more_shares])
         host = LabHost(lab)
         host.sh("install -d -m 1777 /var/cache/old")
         host.install_unit(argv, {**env, "HOME": "/var/cache/old"}, name="old")
         host.await_engine(engine, START_TIMEOUT)
-        return host, lab_controller(
-            lab,
-            tmp_path,
-            dflash_drafter=drafter,
-            dflash_drafter_config={"dflash_config": {"mask_token_id": assets.MASK_TOKEN_ID}},
-            dflash_device="cpu",
-            dflash_vllm_command=runtime.command,
-            dflash_probe_prompts=assets.PROMPTS[:4],
-            dflash_probe_max_tokens=assets.MAX_TOKENS,
-            dflash_start_timeout=START_TIMEOUT,
-        )
+        return host, tiny_controller(lab, tmp_path, drafter, dflash_vllm_command=runtime.command)
 
     with lab:
         yield boot
@@ -96,12 +71,7 @@ def test_from_a_plain_vllm_and_random_weights_are_refused(serve, runtime, tmp_pa
     )
     there_and_back(host, controller, "vllm")
 
-    # Another geometry, sharded and under a prefix: to be refused by the gate, vLLM must first load its config.
-    shapes = drafter_shapes(hidden=576, mlp=384, layers=3, heads=4, kv_heads=2, head=128, taps=5, bias=True)
-    for shard in (1, 2):
-        part = {f"model.{name}": shape for name, shape in list(shapes.items())[shard - 1 :: 2]}
-        write_weights(tmp_path / f"random/model-0000{shard}-of-00002.safetensors", part)
-    run = controller.deploy(dflash_drafter=tmp_path / "random")
+    run = controller.deploy(dflash_drafter=random_drafter(tmp_path / "random"))
 
     print(run.output[run.output.index("[ERROR]") :].splitlines()[0])
     run.failed("It is healthy, but its acceptance length is 1.0", "vLLM (old.service) is back and answers")

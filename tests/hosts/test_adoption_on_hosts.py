@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import libraries
+from tests.support.containers import ContainerHost, container_lab
 from tests.support.gpus import STANDINS
 from tests.support.lab import Lab, why_unavailable
 from tests.support.lab_hosts import PORT, LabHost
@@ -145,24 +146,97 @@ def test_other_users_terminals_scripts_and_programs_come_back_after_a_reboot(hos
     assert host.sh("supervisorctl pid sglang") == str(host.pid(PORT + 2))
 
 
-def test_a_docker_restart_policy_is_put_back_and_a_unit_may_use_rm(host):
-    host.sh(f"ln -s {STANDINS}/docker.py /usr/local/bin/docker")
-    host.sh(f"docker run -d --name llm --restart unless-stopped -e {ENV} image {SGLANG}")
-    host.enable("boxed", f"Restart=always\nExecStart=docker run --rm -e {ENV} image {SGLANG} --port {PORT + 1}")
+class EngineHost(ContainerHost, Host):
+    def run(self, options, port):
+        """Return the command that runs the stand-in in a container."""
+        server = f"example.com/base {SGLANG} --host 0.0.0.0 --port {port}"
+        return f"/usr/bin/{self.runs} run {shlex.join(self.arguments)} -v /srv:/srv -e {ENV} {options} {server}"
 
-    def policy():
-        return json.loads(host.sh("docker inspect llm"))[0]["HostConfig"]["RestartPolicy"]["Name"]
+    def policy(self, name):
+        policy = self.inspect(name)["HostConfig"]["RestartPolicy"]
+        return policy["Name"], policy["MaximumRetryCount"]
 
+
+@pytest.fixture
+def engine_lab():
+    if reason := why_unavailable():
+        pytest.skip(reason)
+    with container_lab().up(1, SHARES) as lab:
+        yield lab
+
+
+def test_docker_containers_of_every_restart_policy_stay_stopped_and_come_back(engine_lab):
+    host = EngineHost(engine_lab, "docker")
+    ports = dict(zip(("always", "unless-stopped", "on-failure:3", "no"), range(PORT, PORT + 4), strict=True))
+    for policy, port in ports.items():
+        host.sh(host.run(f"-d --name llm-{port} --restart {policy} -p {port}:8000", 8000))
+    found = {port: host.adopt(port) for port in ports.values()}
+    assert [each["name"] for each in found.values()] == [f"SGLang (container llm-{port})" for port in found]
+    before = [host.policy(f"llm-{port}") for port in found]
+
+    for port, each in found.items():
+        host.stop(each, port)
+    host.lab.reboot("h1")
+    assert host.containers() == []
+
+    for port, each in found.items():
+        host.restore(each, port)
+    assert [host.policy(f"llm-{port}") for port in found] == before
+    host.lab.reboot("h1")
+    for port in (PORT, PORT + 1):
+        assert host.adopt(port) == found[port]
+
+
+@pytest.mark.parametrize("runs", ["docker", "podman"])
+def test_a_unit_that_runs_a_container_stays_stopped_and_comes_back(engine_lab, runs):
+    host = EngineHost(engine_lab, runs)
+    host.sh(
+        host.run("--name kept --network host" + " --restart always" * (runs == "docker"), PORT + 2).replace(
+            " run ", " create "
+        )
+    )
+    commands = {
+        "unnamed": host.run("--rm --network host", PORT),
+        "named": host.run("--rm --name named --network host", PORT + 1),
+        "kept": f"/usr/bin/{runs} start --attach kept",
+    }
+    for name, command in commands.items():
+        host.enable(name, f"Restart=always\nExecStart={command}")
+    found = {PORT + number: host.adopt(PORT + number) for number in range(3)}
+    assert [each.get("name", each) for each in found.values()] == [f"SGLang ({name}.service)" for name in commands]
+
+    for port, each in found.items():
+        host.stop(each, port)
+    host.lab.reboot("h1")
+    assert host.containers() == []
+
+    for port, each in found.items():
+        host.restore(each, port)
+    assert all(map(host.is_enabled, commands))
+
+
+@pytest.mark.parametrize(
+    "service",
+    [
+        "Restart=always\nExecStart=COMPOSE up\nExecStop=COMPOSE down",
+        "Type=oneshot\nRemainAfterExit=yes\nExecStart=COMPOSE up -d\nExecStop=COMPOSE stop",
+    ],
+)
+def test_a_unit_that_runs_compose_is_adopted_unless_it_runs_other_services(engine_lab, service):
+    host = EngineHost(engine_lab, "docker")
+    host.compose()
+    compose = "/usr/bin/docker-compose -f /etc/shop/compose.yml"
+    host.enable("shop", service.replace("COMPOSE", compose))
+    assert "Stopping that unit would stop shop_client_1 too" in host.adopt()["refused"]
+    host.enable("shop", service.replace("COMPOSE", compose).replace(" up", " up --no-deps client"))
+    assert host.adopt()["name"] == "SGLang (container shop_llm_1)"
+
+    host.sh("systemctl stop shop")
+    host.enable("shop", service.replace("COMPOSE", compose).replace(" up", " up llm"))
     found = host.adopt()
-    assert found["name"] == "SGLang (container llm)"
+    assert found["name"] == "SGLang (shop.service)"
     host.stop(found)
-    assert policy() == "no"
+    host.lab.reboot("h1")
+    assert host.containers() == []
     host.restore(found)
-    assert policy() == "unless-stopped"
-
-    boxed = host.adopt(PORT + 1)
-    assert boxed["name"] == "SGLang (boxed.service)"
-    host.stop(boxed, PORT + 1)
-    assert (host.is_enabled("boxed"), host.engine()) == (False, "sglang")
-    host.restore(boxed, PORT + 1)
-    assert host.is_enabled("boxed")
+    assert (host.is_enabled("shop"), host.policy("shop_llm_1")) == (True, ("always", 0))

@@ -6,7 +6,7 @@ import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
 from tests.support.playbooks import finish
-from tests.support.scene import INSTANCE, interrupt, kill
+from tests.support.scene import INSTANCE, ContainerScene, interrupt, kill
 
 pytestmark = pytest.mark.hosts
 
@@ -87,6 +87,33 @@ CASES = [
 
 @pytest.mark.parametrize(("step", "fault"), CASES)
 def test_one_server_is_left(scene, step, fault):
+    strike(scene, step, fault)
+
+
+@pytest.fixture(params=["docker", "podman"])
+def container_scene(request, container_host, image_controller, tmp_path):
+    host = container_host(request.param)
+    return ContainerScene(host, image_controller(host), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [controller_killed, worker_killed, power_cut])
+@pytest.mark.parametrize("name", [name for name in STEPS if name != "copying"])
+def test_one_container_is_left(container_scene, name, fault):
+    strike(container_scene, STEPS[name], fault)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [worker_killed, power_cut])
+def test_a_trial_leaves_no_container(container_scene, fault):
+    hold = container_scene.begin().hold("vllm-chat", 'test -n "$DFLASH_TRIAL"')
+    playbook = container_scene.controller.start("deploy.yml", dflash_use_spare_gpus=True, dflash_confirm_timeout=2)
+    hold.await_reached(playbook)
+    fault(container_scene, playbook, hold)
+    container_scene.ends_with("sglang")
+
+
+def strike(scene, step, fault):
     scene.begin()
     old, new = ("sglang", "vllm") if step.playbook == "deploy.yml" else ("vllm", "sglang")
     if old == "vllm":

@@ -51,7 +51,7 @@ def test_from_a_unit_into_a_container_and_back(container_host, image_controller,
     host.sh(f"{runs} exec {OURS} touch {home}/compiled")
     assert controller.deploy().succeeded().changed == 0
     controller.run("verify.yml").succeeded().says("probes: passed")
-    controller.run("playbooks/logs.yml").succeeded().says("Application startup complete")
+    controller.run("playbooks/logs.yml").succeeded().says("POST /v1/chat/completions")
 
     # The container outlives its client, and must give way to the next.
     host.sh(f"systemctl kill --signal=KILL {OURS}")
@@ -97,7 +97,7 @@ def test_a_compose_service_keeps_its_names_and_its_private_port(container_host, 
     assert host.engine_by_name("llm") == "vllm"
     controller.deploy(**on_the_host).failed("shop_client_1 can reach it as llm", "add network_names to dflash_may_lose")
 
-    controller.rollback().succeeded()
+    controller.rollback(dflash_rollback_to="original").succeeded()
     host.lab.reboot("h1")
     host.await_engine("sglang")
     after = host.inspect("shop_llm_1")

@@ -51,7 +51,9 @@ class LabHost:
         return reply and reply["data"][0]["owned_by"]
 
     def await_engine(self, engine, timeout=60, port=PORT):
-        assert wait_until(lambda: self.engine(port) == engine, timeout, interval=0.3), self.sh("journalctl -n 60")
+        assert wait_until(lambda: self.engine(port) == engine, timeout, interval=0.3), self.sh(
+            "journalctl -n 600 | grep -v sshd | tail -40"
+        )
 
     def pid(self, port=PORT):
         return int(self.sh(f"ss -Hltnp 'sport = {port}'").partition("pid=")[2].partition(",")[0])

@@ -18,7 +18,7 @@ from tests.support.lab_hosts import PORT
 
 SGLANG = ["/usr/bin/python3", "-m", "sglang.launch_server", "--model-path", "/srv/target", "--host", "0.0.0.0"]
 INSTANCE = "/opt/dflash/instances/default"
-_OPERATORS_FILES = "find /srv /etc/systemd/system/sglang.service -type f -exec sha256sum {} + | sort"
+_OPERATORS_FILES = "find /srv /etc/systemd/system/sglang.service /etc/shop -type f -exec sha256sum {} + | sort"
 _ENGINE_PROCESSES = "ps -eo args | grep -E 'sglang[.]launch_server|vllm[ ]serve|^sglang::|^VLLM::'"
 
 # An rsync that can be held after 100 kB, and that damages what it has received, as often as a test has ordered.
@@ -63,13 +63,16 @@ class Scene:
             (self.path("/usr/local/bin") / name).write_text(script)
             (self.path("/usr/local/bin") / name).chmod(0o755)
 
-    def begin(self, fault="", by_hand=False):
+    def start_old_server(self, fault, by_hand):
         env = {"PYTHONPATH": STANDINS, "STANDIN_FAULT": fault}
         if by_hand:
             variables = " ".join(f"{name}={value}" for name, value in env.items())
             self.lab.ssh("deploy@h1", f"{variables} nohup {' '.join(SGLANG)} > sglang.log 2>&1 < /dev/null &")
         else:
             self.host.install_unit(SGLANG, env, extra="KillMode=process" if fault == "leave-child" else "")
+
+    def begin(self, fault="", by_hand=False):
+        self.start_old_server(fault, by_hand)
         self.host.await_engine("sglang")
         self._files = self._operators_files()
         command = [SCRIPT, "run", sys.executable, STANDINS / "poll.py", f"http://{self.lab.address('h1')}:{PORT}"]
@@ -131,6 +134,21 @@ class Scene:
         run = self.controller.deploy().succeeded()
         self.ends_with("vllm")
         return run
+
+
+class ContainerScene(Scene):
+    """Under Docker, Compose runs the old server. Under podman a unit does."""
+
+    def start_old_server(self, fault, by_hand):
+        self.host.compose() if self.host.runs == "docker" else super().start_old_server(fault, by_hand)
+
+    def ends_with(self, engine):
+        super().ends_with(engine)
+        ours = [name for name in self.host.containers("--all") if name.startswith("dflash")]
+        assert ours == ["dflash-vllm-default"] * (engine == "vllm")
+        if self.host.runs == "docker":
+            policy = self.host.inspect("shop_llm_1")["HostConfig"]["RestartPolicy"]["Name"]
+            assert policy == ("no" if engine == "vllm" else "always")
 
 
 def kill(playbook):
