@@ -88,12 +88,6 @@ def _is_on_this_host(container: RunningContainer) -> bool:
     return in_our_namespaces(monitor) or (monitor.account().uid != 0 and len(monitor.status("NSpid")) <= 1)
 
 
-def trial_of(process: Process) -> str | None:
-    with contextlib.suppress(OSError):
-        return process.environment().get(TRIAL_MARK)
-    return None
-
-
 def running_servers() -> list[RunningServer]:
     """Return the servers that we could reach, and those in containers, which may publish a port."""
     commands = {process: command for process in all_processes() if (command := server_command(process))}
@@ -104,7 +98,7 @@ def running_servers() -> list[RunningServer]:
             is_worker = any(ancestor in commands for ancestor in process.ancestors())
             if (
                 not is_worker
-                and not trial_of(process)
+                and not process.variable(TRIAL_MARK)
                 and (_is_on_this_host(container) if container else in_our_namespaces(process))
             ):
                 servers.append(RunningServer(process, command, container))
@@ -118,7 +112,7 @@ def unreadable_servers() -> list[Process]:
         with contextlib.suppress(FileNotFoundError, ProcessLookupError):
             if (
                 in_our_namespaces(process)
-                and not trial_of(process)
+                and not process.variable(TRIAL_MARK)
                 and not any(map(server_command, process.ancestors()))
             ):
                 found.append(process)

@@ -14,11 +14,12 @@ from .secrets import may_be_secret
 _NETWORKS = ("--network", "--net")
 # A second container must not take these from the server.
 _ADDRESSES = {"--network-alias": "alias", "--net-alias": "alias", "--ip": "ip", "--ip6": "ip6"}
+_SWITCHES = "--(init|read-only|interactive|no-healthcheck|no-hosts|oom-kill-disable)|-i"
 _REFUSED = {
     "--privileged": "vLLM is never run privileged. Grant what it needs with --device or --cap-add",
     "--name": "the container is stopped by the name that we give it",
-    "--detach|-[it]*d[it]*|--rm|--restart|--sig-proxy": "our own service manager runs and restarts the container",
-    "--tty|-i?ti?": "the container has no terminal",
+    "--detach|-d|--rm|--restart|--sig-proxy": "our own service manager runs and restarts the container",
+    "--tty|-t": "the container has no terminal",
     "--publish(-all)?|-p|-P": "set dflash_listen and dflash_port instead. With --network=bridge, they are published",
     "--gpus": "set dflash_gpus instead",
     "--user|-u": "vLLM runs as the old server's user",
@@ -49,7 +50,8 @@ class ContainerArgs:
         """No value is shown, since one may be a key."""
         for name, value, group in self._options():
             reason = next((why for names, why in _REFUSED.items() if re.fullmatch(names, name)), None)
-            if not re.fullmatch(r"--?[\w-]+", name) or group[2 - (group[0] != name) :]:
+            is_whole = group[0] != name or re.fullmatch(_SWITCHES, name)
+            if not re.fullmatch(r"--[\w-]+|-\w", name) or group[1 if is_whole else 2 :]:
                 raise DeployError(
                     "dflash_container_args must be options of `run`, with each word as an item of its own, such as "
                     "[--cap-add, IPC_LOCK]. vLLM's own options go in dflash_vllm_args."

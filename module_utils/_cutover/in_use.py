@@ -11,7 +11,7 @@ from .._host.commands import CommandError
 from .._host.container_engine import ContainerEngine, installed_engines
 from .._host.processes import all_processes, with_descendants
 from .._records.instance import Instance
-from .._records.release import OUR_CONTAINERS, Release, paths_in
+from .._records.release import RELEASE_LABEL, Release, paths_in
 from .._services.choose import service_for
 from .._store.images import record_of
 
@@ -56,8 +56,8 @@ def _of_containers(instance: Instance) -> Iterator[str]:
 def _mounted(engine: ContainerEngine) -> Iterator[str]:
     """Stopped containers count too. Ours do not: their releases say what they need."""
     with contextlib.suppress(CommandError):
-        for name in engine.run("ps", "--all", "--format={{.Names}}").split():
-            if not name.startswith(OUR_CONTAINERS) and (details := engine.find("container", name)):
+        for name in engine.names("--all") - engine.names("--all", f"--filter=label={RELEASE_LABEL}"):
+            if details := engine.find("container", name):
                 yield from (mount["Source"] for mount in details["Mounts"] or [] if mount.get("Source"))
 
 

@@ -46,6 +46,10 @@ class ContainerEngine:
             return dict(json.loads(self.run(kind, "inspect", name))[0])
         return None
 
+    def names(self, *options: str) -> set[str]:
+        """Return the containers that `ps` lists with these options."""
+        return set(self.run("ps", *options, "--format={{.Names}}").split())
+
     def image_id(self, name: str) -> str | None:
         image = self.find("image", name)
         return f"sha256:{image['Id'].removeprefix('sha256:')}" if image else None
@@ -58,6 +62,12 @@ class ContainerEngine:
     def info(self, docker: str, podman: str) -> str:
         """Return one fact, which each engine has its own name for."""
         return self.run("info", "--format", "{{" + (docker if self.name == "docker" else podman) + "}}").strip()
+
+    def storage(self) -> str:
+        """With its containerd image store, Docker keeps images outside its data-root."""
+        has_containerd = self.name == "docker" and "io.containerd.snapshotter" in self.info(".DriverStatus", "")
+        root = self.info(".DockerRootDir", ".Store.GraphRoot")
+        return "/var/lib/containerd" if has_containerd and not self.is_rootless() else root
 
     def is_rootless(self) -> bool:
         return self.owner.uid != 0 and (self.name != "docker" or "rootless" in self.info(".SecurityOptions", ""))

@@ -86,6 +86,12 @@ class Process:
     def environment(self) -> dict[str, str]:
         return dict(entry.split("=", 1) for entry in self._strings("environ") if "=" in entry[1:])
 
+    def variable(self, name: str) -> str | None:
+        """Return None too where the process is gone, or hidden from us."""
+        with contextlib.suppress(OSError):
+            return self.environment().get(name)
+        return None
+
     def link(self, name: str) -> str | None:
         """Return where `cwd`, `exe` or `fd/N` leads, or None if it is gone or hidden from us."""
         try:

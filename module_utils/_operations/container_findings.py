@@ -15,6 +15,8 @@ from .._records.inputs import named_inputs
 from .._records.release import Image, Release
 from .._runtime.image import MAKERS_IMAGE
 
+_MEDIA = "allowed-local-media-path"
+
 
 def note_containers(old: Release | None, new: Release, settings: Settings, findings: Findings) -> None:
     image = new.launch.image
@@ -46,16 +48,19 @@ def _of_the_firewall(old: Release | None, new: Release) -> Iterator[str]:
 
 
 def _public(release: Release | None) -> list[str]:
-    network = network_of(release)
-    return [each for each in network.published if not each.startswith(("127.", "[::1]"))] if network else []
+    network, engine = network_of(release), release and release.container_engine
+    # A rootless engine cannot write firewall rules.
+    published = network.published if network and engine and not engine.is_rootless() else []
+    return [each for each in published if not each.startswith(("127.", "[::1]"))]
 
 
 def _of_image(release: Release, image: Image) -> Iterator[str]:
     launch, mounted = release.launch, ContainerArgs(image.arguments).mount_points
     if image.user.uid == 0 != launch.account.uid:
         yield f"vLLM does not run in {image.name} as {launch.account.name}, so it will run as root in its container."
-    for name, value in release.profile.env.items():
-        is_path = os.path.isabs(value) and launch.env.get(name) == value and os.path.exists(value)
+    inherited = {name: value for name, value in release.profile.env.items() if launch.env.get(name) == value}
+    for name, value in {**inherited, _MEDIA: str(release.options.get(_MEDIA))}.items():
+        is_path = os.path.isabs(value) and os.path.exists(value)
         if is_path and not any(map(Path(value).is_relative_to, mounted)):
             yield f"{name} names {value}, which is not in the container. Mount it with dflash_container_args."
     for name in filter(looks_like_hub_id, named_inputs(release)):

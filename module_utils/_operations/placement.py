@@ -8,12 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from .._adoption.networks import next_network
-from .._core.container_args import ContainerArgs
 from .._core.errors import DeployError
 from .._core.files import make_folder
 from .._core.settings import Settings
-from .._engines.client import Endpoint
 from .._gpus.containers import ways_to_grant
 from .._gpus.nvidia import system_memory
 from .._host.accounts import Account
@@ -84,12 +81,6 @@ class Placer:
             image = replace(image, gpus_by=image.gpus_by and (before.gpus_by or image.gpus_by))
             image = replace(image, user=before.user) if last.launch.program == self.vllm else image
         return replace(image, arguments=self.settings.container_args)
-
-    def networked(self, image: Image, endpoint: Endpoint) -> Image:
-        last, arguments = self.found.predecessor, ContainerArgs(image.arguments)
-        network = next_network(last, endpoint, arguments)
-        is_elsewhere = last and last.container_engine not in (None, image.engine)
-        return replace(image, network=replace(network, joined={}) if network and is_elsewhere else network)
 
     def tried(self, image: Image, run_of: Callable[[Placement], ContainerRun]) -> Image:
         """Return it with a way to grant the GPUs that works, and a user as whom vLLM runs."""

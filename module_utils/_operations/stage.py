@@ -10,6 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from .._adoption.networks import next_network
 from .._agent.archive import has_agent, install_agent
 from .._core.arguments import Staged
 from .._core.errors import DeployError
@@ -123,7 +124,7 @@ def _in_image(placer: Placer, planned: Callable[[Placement], Plan], findings: Fi
     """The address and the GPUs come from a first plan."""
     image = placer.untried_image()
     first = planned(placer.in_image(image)).release
-    image = placer.networked(image, first.endpoint)
+    image = replace(image, network=next_network(placer.found.predecessor, first.endpoint, image))
     if runtime_of(first).is_present:
         with findings.noting_problems():
             image = placer.tried(image, lambda placement: ContainerRun.of(planned(placement).release))

@@ -14,11 +14,11 @@ from .._core.container_args import ContainerArgs
 from .._core.errors import DeployError
 from .._core.secrets import may_be_secret
 from .._engines.vllm import EVERY_KEY
-from .._gpus.containers import LIST_GPUS, grant, not_listed, toolkit_advice
+from .._gpus.containers import LIST_GPUS, advice, grant, not_listed
 from .._host.commands import CommandError, run
 from .inputs import named_inputs
 from .mounts import mounts_for
-from .release import Image, Launch, Network, Release
+from .release import RELEASE_LABEL, Image, Launch, Network, Release
 
 # Ranks talk through shared memory, and the engines allow 64 MB. Only what is used is taken.
 _SHARED_MEMORY = "16g"
@@ -43,8 +43,8 @@ class ContainerRun:
 
     @classmethod
     def of(cls, release: Release) -> ContainerRun:
-        named = [*named_inputs(release), str(release.options.get("allowed-local-media-path"))]
-        return cls(as_seen_inside(release).launch, release.footprint.gpus, list(filter(os.path.isabs, named)))
+        reads = list(filter(os.path.isabs, named_inputs(release)))
+        return cls(as_seen_inside(release).launch, release.footprint.gpus, reads)
 
     @property
     def image(self) -> Image:
@@ -60,7 +60,14 @@ class ContainerRun:
         name = f"dflash-check-{os.urandom(6).hex()}"
         try:
             yield self._client(
-                [f"--name={name}", f"--entrypoint={argv[0]}", *options, *self._networking(network)], argv[1:]
+                [
+                    f"--name={name}",
+                    f"--label={RELEASE_LABEL}=none",
+                    f"--entrypoint={argv[0]}",
+                    *options,
+                    *self._networking(network),
+                ],
+                argv[1:],
             )
         except BaseException:
             # It outlives a client that is killed.
@@ -84,7 +91,7 @@ class ContainerRun:
         except CommandError as error:
             raise self._diagnosed(error, visiting) from error
         if missing := not_listed(self.gpus, listing):
-            raise NoGpusError(f"In a container of {engine}'s, nvidia-smi lacks {missing[0]}. {toolkit_advice(engine)}")
+            raise NoGpusError(f"In a container of {engine}'s, nvidia-smi lacks {missing[0]}. {advice(engine)}")
 
     def _diagnosed(self, error: CommandError, network: Network | None) -> DeployError:
         engine, bare = self.image.engine.name, replace(self, gpus=[])
@@ -99,7 +106,7 @@ class ContainerRun:
                 f"{engine} cannot give vLLM the old container's networks. Docker before 25 can start a container on "
                 f"only one. Choose one, or the host's, with --network in dflash_container_args. {cause}"
             )
-        return NoGpusError(f"{engine} cannot grant GPUs to a container. {toolkit_advice(engine)} {error}")
+        return NoGpusError(f"{engine} cannot grant GPUs to a container. {advice(engine, str(error))} {error}")
 
     def unreadable(self, paths: Sequence[str]) -> list[str]:
         return replace(self, gpus=[]).run("sh", "-c", _LIST_UNREADABLE, "sh", *paths).split("\0")[:-1]

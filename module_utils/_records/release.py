@@ -23,8 +23,10 @@ FORMAT = 3
 ADOPTED, DEPLOYED = "adopted", "deployed"
 # The variable that tells the processes of a trial. It holds their instance's folder.
 TRIAL_MARK = "DFLASH_TRIAL"
-# How the names of our containers begin.
-OUR_CONTAINERS = ("dflash-vllm-", "dflash-trial-", "dflash-check-")
+# The variable that tells the processes in a container of ours. It holds its name and its release.
+CONTAINER_MARK = "DFLASH_CONTAINER"
+# The label of our containers. It holds the id of a server's release.
+RELEASE_LABEL = "dflash.release"
 _OUR_RUNNERS = ("systemd", "supervisord")
 
 

@@ -12,7 +12,7 @@ from .._core.errors import DeployError
 from .._core.waiting import wait_until
 from .._host.commands import CommandError
 from .._host.processes import Process, with_descendants
-from .._records.release import Container, Launch, Release
+from .._records.release import CONTAINER_MARK, Container, Launch, Release
 from .adopted import Adopted
 from .adopted_unit import AdoptedUnit
 from .base import STOP_GRACE, if_possible
@@ -110,8 +110,24 @@ class AdoptedContainerUnit(AdoptedUnit):
     """A unit that runs a container. It may make a new one each time, so the port tells which is its."""
 
     def _running(self) -> RunningServer | None:
-        port = self.release.endpoint.port
-        return next((each for each in running_servers() if each.container and each.port == port), None)
+        on_port = (each for each in running_servers() if each.container and each.port == self.release.endpoint.port)
+        return next((each for each in on_port if not each.process.variable(CONTAINER_MARK)), None)
+
+    @property
+    def _recorded(self) -> AdoptedContainer:
+        """The container that it ran when it was adopted, which may be gone."""
+        return AdoptedContainer(self.instance, self.release)
+
+    def main_process(self) -> Process | None:
+        # After `up -d` the unit has no process, and the container may still be in its entry script.
+        return super().main_process() or self._recorded.main_process()
+
+    def start(self, timeout: float) -> Process | None:
+        main = super().start(timeout)
+        # The operator may have started it by hand, from a profile that the unit leaves out.
+        with contextlib.suppress(CommandError):
+            main = main or self._recorded.start(timeout)
+        return main
 
     def _server(self) -> Process | None:
         running = self._running()
@@ -133,12 +149,12 @@ class AdoptedContainerUnit(AdoptedUnit):
 
     def enable(self) -> None:
         super().enable()
-        AdoptedContainer(self.instance, self.release).enable()
+        self._recorded.enable()
 
     def disable(self) -> None:
         """The container may have a restart policy of its own as well."""
         super().disable()
-        AdoptedContainer(self.instance, self.release).disable()
+        self._recorded.disable()
 
     def stop(self, grace: float = STOP_GRACE) -> None:
         running = self._running()
@@ -146,3 +162,5 @@ class AdoptedContainerUnit(AdoptedUnit):
         if running and running.container:
             with contextlib.suppress(CommandError):
                 running.container.engine.run("stop", "-t", "0", running.container.name)
+        if self._recorded.main_process():
+            self._recorded.stop(0)

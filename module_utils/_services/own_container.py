@@ -3,27 +3,25 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import time
 from dataclasses import dataclass
 
 from .._core.errors import DeployError
-from .._core.files import Json, short_digest
+from .._core.files import short_digest
 from .._core.layout import SYSTEM_ROOT
 from .._core.payload import render
 from .._core.waiting import wait_until
 from .._host import systemd
 from .._host.commands import CommandError
 from .._host.container_engine import ContainerEngine
-from .._host.processes import Process, with_descendants
+from .._host.processes import Process, all_processes, end_tree, with_descendants
 from .._records.container_run import ContainerRun
 from .._records.instance import Instance
-from .._records.release import Launch, Release
+from .._records.release import CONTAINER_MARK, RELEASE_LABEL, Launch, Release
 from .base import STOP_GRACE, Service
 from .own_unit import OwnUnit
 from .supervised import Supervised
 
-RELEASE_LABEL = "dflash.release"
 _REMOVAL_TIMEOUT = 60
 
 
@@ -43,32 +41,33 @@ class OwnContainer:
         return cls(release.launch.image.engine, f"dflash-{role}-{instance.name}{own}")
 
     def client(self, release: Release) -> Launch:
-        return ContainerRun.of(release).server(self.name, f"--label={RELEASE_LABEL}={release.id}")
+        # Without SPT_NOENV, a process's title overwrites the mark.
+        marks = (f"--env={CONTAINER_MARK}={self.name}/{release.id}", "--env=SPT_NOENV=1")
+        return ContainerRun.of(release).server(self.name, f"--label={RELEASE_LABEL}={release.id}", *marks)
 
-    def _details(self, release: Release | None) -> Json | None:
+    def _exists(self, release: Release | None) -> bool:
         details = self.engine.find("container", self.name)
-        is_wanted = details and (
-            release is None or (details["Config"]["Labels"] or {}).get(RELEASE_LABEL) == release.id
-        )
-        return details if is_wanted else None
+        label = details and (details["Config"]["Labels"] or {}).get(RELEASE_LABEL)
+        return bool(label) and (release is None or label == release.id)
 
     def processes(self, release: Release | None = None) -> set[Process]:
-        """With a release, the container counts only if it is that one's."""
-        details = self._details(release)
-        return with_descendants(filter(None, [Process.find(details["State"]["Pid"])])) if details else set()
+        """With a release, the container counts only if it is that one's. The engine is not asked: it may be down."""
+        mark = f"{self.name}/{release.id if release else ''}"
+        return with_descendants(
+            each for each in all_processes() if (each.variable(CONTAINER_MARK) or "").startswith(mark)
+        )
 
     def remove(self, grace: float = 0, release: Release | None = None) -> None:
-        if not self._details(release):
-            return
-        seconds = max(math.ceil(grace), 0)
-        with contextlib.suppress(CommandError):
-            self.engine.run("stop", "-t", str(seconds), self.name, timeout=seconds + _REMOVAL_TIMEOUT)
+        if processes := self.processes(release):
+            end_tree(min(processes, key=lambda each: (each.started, each.pid)), max(grace, 0), processes)
 
         def is_gone() -> bool:
+            if not self._exists(release):
+                return True
             # This fails while the engine is removing it too, for --rm.
             with contextlib.suppress(CommandError):
                 self.engine.run("rm", "--force", "--volumes", self.name)
-            return not self._details(release)
+            return False
 
         if not wait_until(is_gone, _REMOVAL_TIMEOUT):
             raise DeployError(
@@ -111,7 +110,10 @@ class _InContainer(Service):
 class ContainerUnit(_InContainer, OwnUnit):
     def _text(self) -> str:
         command = " ".join(map(systemd.quote, self.launcher("remove-container")))
-        return super()._text() + render("dflash-vllm-container.service", command=command)
+        # A rootless engine needs its owner's systemd, and the folder under /run/user that comes with it.
+        owner = self._container.engine.owner.uid
+        needed = f"user@{owner}.service" if owner else ""
+        return super()._text() + render("dflash-vllm-container.service", command=command, rootless_owner=needed)
 
 
 class SupervisedContainer(_InContainer, Supervised):

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from .._adoption.running import trial_of
 from .._host.processes import Process, all_processes, end_tree, kill_tree, with_descendants
 from .._records.instance import Instance
-from .._records.release import TRIAL_MARK, Release
+from .._records.release import TRIAL_MARK, Network, Release
 from .base import STOP_GRACE, Service, if_possible
 from .launcher import launch_of, spawn
 from .log_file import LogTail
@@ -24,7 +23,7 @@ _ROLE = "trial"
 def trial_processes(instance: Instance) -> set[Process]:
     """A mark needs no record, so a rescue finds them wherever the worker died."""
     folder = str(instance.folder.resolve())
-    return with_descendants(each for each in all_processes() if trial_of(each) == folder)
+    return with_descendants(each for each in all_processes() if each.variable(TRIAL_MARK) == folder)
 
 
 def end_trial(instance: Instance) -> None:
@@ -46,7 +45,9 @@ def _moved(instance: Instance, release: Release, gpus: Sequence[str]) -> Release
     env.pop("VLLM_PORT", None)
     env.update({"CUDA_VISIBLE_DEVICES": ",".join(gpus)} if gpus else {})
     limits = {"RLIMIT_MEMLOCK": [resource.RLIM_INFINITY] * 2, **release.launch.limits}
-    image = release.launch.image and replace(release.launch.image, network=None)
+    image = release.launch.image
+    if image and image.network:
+        image = replace(image, network=Network(port, [f"{_LOOPBACK}:{port}"], {}))
     return replace(
         release,
         launch=replace(release.launch, env=env, limits=limits, image=image),

@@ -58,7 +58,7 @@ def room_to_pull(engine: ContainerEngine, name: str) -> int:
     verbose, sizes = ["--verbose"] * (engine.name == "docker"), []
     with contextlib.suppress(CommandError, ValueError):
         sizes = list(_sizes(json.loads(engine.run("manifest", "inspect", *verbose, name, timeout=_MANIFEST_TIMEOUT))))
-    guess = _ROOM_FOR_MAKERS_IMAGE if "vllm/vllm-openai" in name else _ROOM_FOR_ANY_IMAGE
+    guess = _ROOM_FOR_MAKERS_IMAGE if re.search("vllm/vllm-openai|nvcr.io/", name) else _ROOM_FOR_ANY_IMAGE
     return int(max(sizes, default=0) * _ROOM_PER_COMPRESSED_BYTE) or guess
 
 
@@ -73,7 +73,7 @@ def _sizes(manifest: object) -> Iterator[int]:
 
 def check_room(engine: ContainerEngine, name: str, needed: int, arriving: tuple[Path, int] | None = None) -> None:
     """`arriving` is the folder and the bytes of an archive that has yet to come."""
-    storage = nearest_existing(Path(engine.info(".DockerRootDir", ".Store.GraphRoot")))
+    storage = nearest_existing(Path(engine.storage()))
     if arriving and nearest_existing(arriving[0]).stat().st_dev == storage.stat().st_dev:
         needed += arriving[1]
     if needed > (free := shutil.disk_usage(storage).free):
@@ -136,12 +136,16 @@ class Images:
 
 def discard(record: Path) -> bool:
     """Delete an image and its record, unless a container uses it or it has been tagged since. Say whether it went."""
-    if (fetched := _fetched(record)) is None or not fetched.engine.answers():
+    if (fetched := _fetched(record)) is None:
         return False
+    if not fetched.engine.answers():
+        raise DeployError(
+            f"{fetched.engine.name} does not answer, so {fetched.name} cannot be deleted. Start it, and run again."
+        )
     if image := fetched.engine.find("image", record.name):
-        tags, users = image["RepoTags"] or [], ["ps", "--all", "--quiet", f"--filter=ancestor={record.name}"]
+        tags = image["RepoTags"] or []
         try:
-            if not set(tags) <= set(fetched.tags) or fetched.engine.run(*users).strip():
+            if not set(tags) <= set(fetched.tags) or fetched.engine.names("--all", f"--filter=ancestor={record.name}"):
                 return False
             fetched.engine.run("rmi", *(tags or [record.name]), timeout=600)
         except CommandError:

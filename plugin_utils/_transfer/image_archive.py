@@ -32,25 +32,27 @@ def archive_of(name: str, request: ImageRequest) -> Path:
 def _saved(engine: ContainerEngine, name: str, architecture: str, folder: Path) -> Path:
     own = engine.find("image", name)
     if own and own["Architecture"] == architecture:
-        return _save(engine, name, folder)
+        return _save(engine, name, architecture, folder)
     try:
         pull(engine, name, f"--platform=linux/{architecture}")
-        if (built_for := (engine.find("image", name) or {}).get("Architecture")) != architecture:
+        # With its containerd image store, Docker shows none but its own.
+        if (built_for := (engine.find("image", name) or {}).get("Architecture") or architecture) != architecture:
             raise CommandError(f"The image is built for {built_for}, and the host needs {architecture}.")
-        return _save(engine, name, folder)
+        return _save(engine, name, architecture, folder)
     finally:
         # The pull has taken the tag from the operator's image of another architecture.
         if own and "@" not in name:
             engine.run("tag", own["Id"], name)
 
 
-def _save(engine: ContainerEngine, name: str, folder: Path) -> Path:
+def _save(engine: ContainerEngine, name: str, architecture: str, folder: Path) -> Path:
     archive = folder / f"{str(engine.image_id(name)).removeprefix('sha256:')}.tar"
     if not archive.exists():
         folder.mkdir(parents=True, exist_ok=True)
         for outdated in folder.iterdir():
             outdated.unlink()
         unfinished = folder / "unfinished"
-        run([*engine.command, "save", "--output", unfinished, name], env=engine.env, timeout=None)
+        platform = [f"--platform=linux/{architecture}"] * ("--platform" in engine.run("save", "--help"))
+        run([*engine.command, "save", *platform, "--output", unfinished, name], env=engine.env, timeout=None)
         unfinished.rename(archive)
     return archive

@@ -227,7 +227,7 @@ def test_a_unit_that_runs_compose_is_adopted_unless_it_runs_other_services(engin
     host.compose()
     compose = "/usr/bin/docker-compose -f /etc/shop/compose.yml"
     host.enable("shop", service.replace("COMPOSE", compose))
-    assert "Stopping that unit would stop shop_client_1 too" in host.adopt()["refused"]
+    assert "stopping that unit would stop shop_client_1 too" in host.adopt()["refused"]
     host.enable("shop", service.replace("COMPOSE", compose).replace(" up", " up --no-deps client"))
     assert host.adopt()["name"] == "SGLang (container shop_llm_1)"
 

@@ -206,3 +206,38 @@ def test_a_tune_runs_its_candidates_in_containers(container_host, image_controll
 
     assert [each["tokens"] for each in tuned["candidates"]] == [0, 3], json.dumps(tuned)
     assert (host.inspect()["Id"], [each for each in host.containers("--all") if "dflash" in each]) == (started, [OURS])
+
+
+def test_a_unit_that_starts_a_container_slowly_is_told_from_ours_and_comes_back(container_host, image_controller):
+    host = container_host("docker")
+    controller = image_controller(host)
+    host.compose(entrypoint=["sh", "-c", 'sleep 3; exec "$@"', "sh"])
+    up = "/usr/bin/docker-compose -f /etc/shop/compose.yml up -d llm"
+    host.write(
+        "/etc/systemd/system/shop.service",
+        f"[Service]\nType=oneshot\nRemainAfterExit=yes\nExecStart={up}\n[Install]\nWantedBy=multi-user.target\n",
+    )
+    host.sh("docker rm -f shop_client_1; systemctl enable --now shop")
+    controller.deploy().succeeded()
+
+    host.sh("systemctl enable shop")
+    controller.run("playbooks/restart.yml").succeeded()
+    assert not host.is_enabled("shop")
+
+    controller.rollback().succeeded()
+    assert (host.engine(), host.is_enabled("shop"), host.containers("--all")) == ("sglang", True, ["shop_llm_1"])
+
+
+def test_a_container_is_stopped_while_docker_is_down(container_host, image_controller):
+    host = container_host("docker")
+    controller = image_controller(host)
+    host.sh("sed -i 's/{/{\"live-restore\": true, /' /etc/docker/daemon.json; systemctl restart docker")
+    under_a_unit(host)
+    controller.deploy().succeeded()
+    # Its client would end with the daemon, and the unit would then remove it.
+    host.sh(f"systemctl kill --signal=STOP {OURS}; systemctl mask --now docker.socket docker")
+    assert host.engine() == "vllm"
+
+    controller.rollback(dflash_drain_timeout=1).succeeded()
+
+    assert (host.engine(), host.sh("pgrep -fc 'VLL[M]::'", check=False)) == ("sglang", "0")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from ansible_collections.dflash.deploy.plugins.module_utils._adoption.container_units import starts
 from ansible_collections.dflash.deploy.plugins.module_utils._adoption.networks import network_in, next_network
 from ansible_collections.dflash.deploy.plugins.module_utils._core.container_args import ContainerArgs
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
@@ -53,13 +54,15 @@ def release_in(image, **env):
         (["-p", "80:80"], "dflash_port"),
         (["-p80:80"], "dflash_port"),
         (["--gpus", "all"], "dflash_gpus"),
-        (["-itd"], "service manager"),
+        (["-d"], "service manager"),
         (["--restart=always"], "service manager"),
         (["--network", "none"], "name of a network"),
         (["--net=container:other"], "name of a network"),
         (["-v /a:/b --rm"], "an item of its own"),
         (["--cap-add IPC_LOCK"], "an item of its own"),
         (["--cap-add", "IPC_LOCK", "vllm/vllm-openai"], "an item of its own"),
+        (["-ie", f"HF_TOKEN={KEY}"], "an item of its own"),
+        (["--init", "other/image"], "an item of its own"),
         ([KEY], "an item of its own"),
         (f"-e 'KEY={KEY}", "must be a list"),
     ],
@@ -165,7 +168,7 @@ def test_a_users_link_does_not_open_a_folder_that_is_closed_to_them(tmp_path):
 
 
 def test_a_port_that_the_engine_chose_and_a_fixed_address_are_kept():
-    attachment = {"Aliases": ["llm", "0123456789ab"], "IPAMConfig": {"IPv4Address": "10.0.0.9"}}
+    attachment = {"Aliases": None, "DNSNames": ["llm", "0123456789ab"], "IPAMConfig": {"IPv4Address": "10.0.0.9"}}
     details = {
         "Id": "0123456789abcdef",
         "Name": "/shop-llm-1",
@@ -180,16 +183,48 @@ def test_a_port_that_the_engine_chose_and_a_fixed_address_are_kept():
     )
 
 
+def test_a_port_that_was_private_by_its_networks_default_stays_private():
+    asked = {"PortBindings": {"8000/tcp": [{"HostIp": "", "HostPort": "30000"}]}}
+    details = {"HostConfig": asked, "NetworkSettings": {}}
+    assert network_in(details, ENDPOINT).published == ["127.0.0.1:30000"]
+    assert network_in(details, replace(ENDPOINT, listen="0.0.0.0")).published == ["30000"]
+
+
 def test_a_port_is_published_only_where_one_was_or_on_request():
     published = Network(8000, ["127.0.0.1:30000", "[::1]:30000"], {"shop": ["alias=llm"]})
     on_host, behind_a_port = release_in(None), release_in(replace(IMAGE, network=published))
 
-    def after(last, *words, endpoint=ENDPOINT):
-        return next_network(last, endpoint, ContainerArgs(words))
+    def after(last, *words, endpoint=ENDPOINT, **image):
+        return next_network(last, endpoint, replace(IMAGE, arguments=words, **image))
 
     assert (after(on_host), after(None), after(behind_a_port, "--net=host")) == (None, None, None)
     assert after(behind_a_port) == published
+    assert after(behind_a_port, engine=replace(IMAGE.engine, command=["/bin/podman"])).joined == {}
+    assert after(on_host, is_rootless=True) == Network(30000, ["127.0.0.1:30000"], {})
     assert after(behind_a_port, endpoint=replace(ENDPOINT, port=1)).published == ["127.0.0.1:1"]
     assert after(on_host, "--network", "a", "--network-alias=b") == Network(
         30000, ["127.0.0.1:30000"], {"a": ["alias=b"]}
     )
+
+
+@pytest.mark.parametrize(
+    ("folder", "command", "starts_it"),
+    [
+        ("/opt/shop", "docker compose up -d", True),
+        ("/opt/shop/", "sh -c 'docker-compose up --pull always llm'", True),
+        ("", "docker compose -f /opt/shop/llm.yml -p shop up", True),
+        ("/opt/shop", "docker compose --file=llm.yml up", True),
+        ("", "docker container start -a shop-llm-1", True),
+        ("", "podman run -d --name=shop-llm-1 image", True),
+        ("/opt/shop", "docker compose -f monitoring.yml up -d", False),
+        ("/opt/shop", "docker compose -p monitoring up -d", False),
+        ("/opt/shop", "docker compose up --no-deps web", False),
+        ("/opt/shop", "docker compose logs -f", False),
+        ("/opt/other", "docker compose up", False),
+        ("", "docker run -d --link shop-llm-1 image", False),
+    ],
+)
+def test_a_unit_is_taken_to_start_a_container_only_if_its_command_does(folder, command, starts_it):
+    labels = {"project": "shop", "service": "llm", "project.working_dir": "/opt/shop"}
+    labels["project.config_files"] = "/opt/shop/llm.yml"
+    assert starts(command, folder, "shop-llm-1", labels) == starts_it
