@@ -70,7 +70,7 @@ def run_module(arguments: Json, work: Callable[[Module], Json]) -> None:
         os.umask(os.umask(0o077) | 0o022)
         hooks = (module.params.get("settings") or {}).get("balancer_hooks") or {}
         programs = [argv[0] for argv in hooks.values() if isinstance(argv, list)]
-        narrow_path(["systemctl", "nvidia-smi", "docker", *programs])
+        narrow_path(["systemctl", "nvidia-smi", "docker", "podman", *programs])
     try:
         result = work(module)
     except HookNeeded as need:
