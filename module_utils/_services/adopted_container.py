@@ -20,6 +20,7 @@ from .base import STOP_GRACE, if_possible
 # At boot the guard may be earlier than Docker.
 _ENGINE_TIMEOUT = 60
 _STOP_MARGIN = 60
+_RESTART_TIMEOUT = 3
 
 
 class AdoptedContainer(Adopted):
@@ -99,6 +100,10 @@ class AdoptedContainer(Adopted):
         with contextlib.suppress(CommandError):
             container.engine.run("stop", "-t", str(seconds), container.name, timeout=seconds + _STOP_MARGIN)
         self._end(server, deadline - time.monotonic())
+        # It ended before it was told to, so a policy that cannot be switched off may be starting it again.
+        may_restart = server and server != init and container.restart_policy != "no" and self.is_enabled() is None
+        if may_restart and wait_until(self.main_process, _RESTART_TIMEOUT):
+            container.engine.run("stop", "-t", "0", container.name)
 
     def log(self) -> str:
         with contextlib.suppress(CommandError):

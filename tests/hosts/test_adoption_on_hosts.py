@@ -162,6 +162,7 @@ def engine_lab():
     if reason := why_unavailable():
         pytest.skip(reason)
     with container_lab().up(1, SHARES) as lab:
+        lab.ssh("h1", "mkdir /srv/target")
         yield lab
 
 
@@ -218,21 +219,21 @@ def test_a_unit_that_runs_a_container_stays_stopped_and_comes_back(engine_lab, r
 @pytest.mark.parametrize(
     "service",
     [
-        "Restart=always\nExecStart=COMPOSE up\nExecStop=COMPOSE down",
-        "Type=oneshot\nRemainAfterExit=yes\nExecStart=COMPOSE up -d\nExecStop=COMPOSE stop",
+        "Restart=always\nExecStart=COMPOSE up SERVICES\nExecStop=COMPOSE down",
+        "Type=oneshot\nRemainAfterExit=yes\nExecStart=COMPOSE up -d SERVICES\nExecStop=COMPOSE stop",
     ],
 )
 def test_a_unit_that_runs_compose_is_adopted_unless_it_runs_other_services(engine_lab, service):
     host = EngineHost(engine_lab, "docker")
     host.compose()
     compose = "/usr/bin/docker-compose -f /etc/shop/compose.yml"
-    host.enable("shop", service.replace("COMPOSE", compose))
+    host.enable("shop", service.replace("COMPOSE", compose).replace("SERVICES", ""))
     assert "stopping that unit would stop shop_client_1 too" in host.adopt()["refused"]
-    host.enable("shop", service.replace("COMPOSE", compose).replace(" up", " up --no-deps client"))
+    host.enable("shop", service.replace("COMPOSE", compose).replace("SERVICES", "--no-deps client"))
     assert host.adopt()["name"] == "SGLang (container shop_llm_1)"
 
     host.sh("systemctl stop shop")
-    host.enable("shop", service.replace("COMPOSE", compose).replace(" up", " up llm"))
+    host.enable("shop", service.replace("COMPOSE", compose).replace("SERVICES", "llm"))
     found = host.adopt()
     assert found["name"] == "SGLang (shop.service)"
     host.stop(found)

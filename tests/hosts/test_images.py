@@ -211,7 +211,7 @@ def test_a_tune_runs_its_candidates_in_containers(container_host, image_controll
 def test_a_unit_that_starts_a_container_slowly_is_told_from_ours_and_comes_back(container_host, image_controller):
     host = container_host("docker")
     controller = image_controller(host)
-    host.compose(entrypoint=["sh", "-c", 'sleep 3; exec "$@"', "sh"])
+    host.compose(entrypoint=["sh", "-c", 'sleep 3; exec "$$@"', "sh"])
     up = "/usr/bin/docker-compose -f /etc/shop/compose.yml up -d llm"
     host.write(
         "/etc/systemd/system/shop.service",
