@@ -9,8 +9,9 @@ from ..plugin_utils._controller import ansible_internals
 from ..plugin_utils._controller.extent import Extent, extent_of
 from ..plugin_utils._controller.host_run import HostRun
 from ..plugin_utils._controller.settings import DECLARED, PREFIX, lookalikes, read_settings, settings_for_report
+from ..plugin_utils._fleet.groups import members_by_group, place_in
 from ..plugin_utils._fleet.identity import this_run
-from ..plugin_utils._fleet.pattern import require_among
+from ..plugin_utils._fleet.pattern import hosts_in, require_among
 
 _PROBES = ("probe_prompts", "probe_max_tokens", "min_acceptance")
 
@@ -30,6 +31,7 @@ class ActionModule(Action):
                 settings["host_names"] = (
                     [settings["balancer_backend"]] if settings["balancer_backend"] else self._names()
                 )
+                settings |= self._group(settings, operation) if settings["model_group"] else {}
                 self._check_delegate(settings["balancer_hooks"].get("delegate_to"), variables)
                 settings["given"] = [name for name in _PROBES if self._is_given(name, settings[name], operation)]
                 if operation in ("bench", "tune"):
@@ -64,6 +66,15 @@ class ActionModule(Action):
 
         memo = Memo(ansible_internals.run_folder() / "memo")
         return Extent(**memo.recall(["extent", ansible_internals.task_id(self)], work_out))
+
+    def _group(self, settings: Json, operation: str) -> Json:
+        """Every host's variables are read, so that is done once."""
+        variables, name = self._variables, settings["model_group"]
+        hosts = [*hosts_in(settings["hosts"], variables["groups"]), *variables["groups"]["all"]]
+        groups = Memo(ansible_internals.run_folder() / "memo").recall(
+            ["groups", ansible_internals.task_id(self)], lambda: members_by_group(variables["hostvars"], hosts)
+        )
+        return place_in(groups.get(name, []), self.host, variables["ansible_play_hosts_all"], name, operation)
 
     def _check_delegate(self, host: str | None, variables: Json) -> None:
         if host and host not in variables["hostvars"]:

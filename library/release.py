@@ -1,8 +1,10 @@
 from ..module_utils._core.arguments import Staged
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
+from ..module_utils._core.ranks import GroupRequest
+from ..module_utils._core.serial import from_json
 from ..module_utils._core.settings import SecretSettings
-from ..module_utils._operations.stage import Tools, stage_release
+from ..module_utils._operations.stage import Tools, stage_rank, stage_release
 
 DOCUMENTATION = """
 module: release
@@ -31,6 +33,12 @@ options:
     type: dict
   may_install:
     description: Whether to ask for missing compilers instead of refusing. The action plugin sets it, and installs them.
+    type: bool
+  group:
+    description: What the other ranks of a model group have planned. The action plugin supplies it.
+    type: dict
+  leads:
+    description: On a model group's head, only plan, for its followers to take over. Nothing is recorded or shown.
     type: bool
   listen: {type: str, description: Overrides C(dflash_listen).}
   port: {type: int, description: Overrides C(dflash_port).}
@@ -94,15 +102,18 @@ ARGUMENTS = {
     "service_manager": {"type": "str", "required": True},
     "supervisor": {"type": "dict"},
     "may_install": {"type": "bool"},
+    "group": {"type": "dict"},
 }
 
 
 def record(module: Module) -> Json:
     secret = SecretSettings(**module.params["secret"])
     tools = Tools(module.params["service_manager"], module.params["supervisor"], bool(module.params["may_install"]))
-    return stage_release(
-        module.settings, secret, Staged(**module.params["steps"]), tools, module.check_mode
-    ).as_result()
+    staged = Staged(**module.params["steps"])
+    if module.settings.group_hosts:
+        request = from_json(GroupRequest, module.params["group"])
+        return stage_rank(module.settings, secret, staged, tools, request, module.check_mode)
+    return stage_release(module.settings, secret, staged, tools, module.check_mode).as_result()
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._core.serial import to_json
 from ..module_utils._operations.deploy import settle
 from ..module_utils._operations.locate import target_in_place
+from ..module_utils._operations.membership import check_membership
 from ..module_utils._operations.permissions import check_before_deploy
 from ..module_utils._operations.survey import survey
 from ..module_utils._records.claim import claim, refuse_if_claimed
@@ -72,6 +73,8 @@ def find(module: Module) -> Json:
         claim(instance, settings.run, lease=settings.confirm_timeout)
         instance.mark_deploy(finished=False)
     found, passed = survey(instance, settings), map(instance.release, instance.state().passed)
+    manager = choose_manager(settings.service_manager)
+    check_membership(instance, found, settings, manager)
     return {
         "changed": bool(settled),
         "server": describe(found.old),
@@ -81,7 +84,7 @@ def find(module: Module) -> Json:
         "dropped": found.dropped,
         "hardware": found.hardware,
         "target": to_json(target_in_place(settings, found.predecessor, instance.layout.memo(read_only=True))),
-        "service_manager": choose_manager(settings.service_manager),
+        "service_manager": manager,
     }
 
 

@@ -7,6 +7,7 @@ from ..module_utils._core.files import Json
 from ..module_utils._core.settings import DEFAULT_GROUP
 from ..plugin_utils._controller.ansible_internals import only_lists_the_playbook
 from ..plugin_utils._controller.host_run import runs_of
+from ..plugin_utils._fleet.groups import without_followers
 from ..plugin_utils._fleet.pattern import hosts_in
 from ..plugin_utils._fleet.rollout import batch_sizes
 
@@ -20,11 +21,12 @@ options:
   _terms:
     description:
       - C(hosts) gives C(dflash_hosts), and fails if the inventory and C(--limit) leave it empty.
+      - C(heads) is the same, less the followers of model groups, which their heads switch.
       - C(fleet) lists the hosts that C(dflash_hosts) names, whatever C(--limit) says.
       - C(serial) gives the checked C(dflash_serial) of the first chosen host. In a deploy, every size but the last
         is stretched over the hosts that have nothing to switch.
       - C(undo_serial) gives C(dflash_serial) with C(dflash_rollback_on_halt), and else one idle batch.
-    choices: [hosts, fleet, serial, undo_serial]
+    choices: [hosts, heads, fleet, serial, undo_serial]
     required: true
 """
 
@@ -50,7 +52,7 @@ class LookupModule(LookupBase):
         allowed = set(fleet if terms == ["fleet"] else variables.get("ansible_play_hosts_all", []))
         chosen = [host for host in fleet if host in allowed]
         if terms in (["serial"], ["undo_serial"]):
-            runs = list(runs_of(chosen).values())
+            runs = list(without_followers(runs_of(chosen)).values())
             first = runs[0].settings if runs else None
             if first and terms == ["serial"] and first.operation == "deploy":
                 return [batch_sizes(runs, first.serial)]
@@ -62,6 +64,9 @@ class LookupModule(LookupBase):
                 if pattern == DEFAULT_GROUP
                 else f"No host was chosen. Check dflash_hosts, which is {pattern}, the inventory and any --limit."
             )
+        is_listing = terms != ["heads"] or only_lists_the_playbook()
+        if followers := {} if is_listing else {host for host, run in runs_of(chosen).items() if run.settings.place}:
+            return [[host for host in chosen if host not in followers]]
         return [fleet if terms == ["fleet"] else pattern]
 
     def _pattern(self, variables: Json) -> str:

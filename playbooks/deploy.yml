@@ -46,7 +46,7 @@
           tags: [always]
 
 - name: Cut over, a canary first
-  hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
+  hosts: "{{ lookup('dflash.deploy.rollout', 'heads') }}"
   gather_facts: false
   serial: "{{ lookup('dflash.deploy.rollout', 'serial') }}"
   ignore_unreachable: true
@@ -66,7 +66,7 @@
           ansible.builtin.meta: noop
 
 - name: If the rollout halted, undo it where that is asked for
-  hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
+  hosts: "{{ lookup('dflash.deploy.rollout', 'heads') }}"
   gather_facts: false
   serial: "{{ lookup('dflash.deploy.rollout', 'undo_serial') }}"
   ignore_unreachable: true

@@ -11,7 +11,7 @@
         __dflash_operation: remove
 
 - name: Remove in batches, past any host that fails
-  hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
+  hosts: "{{ lookup('dflash.deploy.rollout', 'heads') }}"
   gather_facts: false
   serial: "{{ lookup('dflash.deploy.rollout', 'serial') }}"
   ignore_unreachable: true
@@ -26,6 +26,18 @@
         # A batch that failed outright would end the run before the summary, which fails these hosts.
         - name: Leave the failure to the summary
           ansible.builtin.meta: noop
+
+- name: Remove from the followers of model groups, which their heads have put back
+  hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
+  gather_facts: false
+  ignore_unreachable: true
+  tasks:
+    - name: Take away what is ours
+      dflash.deploy.remove:
+        settings: "{{ __dflash }}"
+      # The summary fails these hosts.
+      failed_when: false
+      when: __dflash.place > 0
 
 - name: Sum up
   hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"

@@ -11,7 +11,7 @@
         __dflash_operation: restart
 
 - name: Restart in batches, until too many hosts fail
-  hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
+  hosts: "{{ lookup('dflash.deploy.rollout', 'heads') }}"
   gather_facts: false
   serial: "{{ lookup('dflash.deploy.rollout', 'serial') }}"
   ignore_unreachable: true

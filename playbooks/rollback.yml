@@ -11,7 +11,7 @@
         __dflash_operation: rollback
 
 - name: Roll back in batches, past any host that fails
-  hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
+  hosts: "{{ lookup('dflash.deploy.rollout', 'heads') }}"
   gather_facts: false
   serial: "{{ lookup('dflash.deploy.rollout', 'serial') }}"
   ignore_unreachable: true

@@ -11,7 +11,7 @@
         __dflash_operation: start
 
 - name: Start every host at once
-  hosts: "{{ lookup('dflash.deploy.rollout', 'hosts') }}"
+  hosts: "{{ lookup('dflash.deploy.rollout', 'heads') }}"
   gather_facts: false
   ignore_unreachable: true
   tasks:

@@ -43,8 +43,6 @@ def adopt(server: RunningServer, gpus: Sequence[Gpu], disabled: Sequence[Release
             "Set ansible_become: true, or connect as that user."
         ) from error
     options = dict(server.live_translation.options)
-    if vllm.whole_number(options, "nnodes") > 1:
-        raise DeployError(f"{server} is one part of a model that spans several hosts, which is not supported.")
     env, visible = launch.env, launch.env.get("CUDA_VISIBLE_DEVICES")
     if server.host_view and manager.container:
         env, visible = server.host_view.environment(env), server.host_view.visible_gpus(env)

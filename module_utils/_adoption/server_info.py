@@ -6,6 +6,7 @@ import os
 from .._core.errors import DeployError
 from .._core.files import Json
 from .._core.secrets import redact
+from .._engines import vllm
 from .._engines.recognise import ENGINE_NAMES
 from .._gpus.nvidia import read_gpus
 from .running import RunningServer, running_servers
@@ -27,7 +28,11 @@ def server_info() -> Json:
 
 
 def _described(server: RunningServer) -> Json:
+    options = {} if server.problem else server.translation.options
+    rank, hosts = vllm.rank_of(options)
+    spans = {"rank": rank, "hosts": hosts, "head": f"{vllm.head_of(options)}:{options.get('master-port')}"}
     return {
+        **(spans if hosts > 1 else {}),
         "engine": ENGINE_NAMES[server.command.engine],
         "port": server.port,
         "user": server.process.account().name,

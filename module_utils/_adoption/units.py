@@ -17,7 +17,7 @@ from .process_tree import unrelated_processes, wrappers
 # People log in through these, so what runs inside was started by hand. Our guard restores such servers.
 _LOGINS = re.compile(
     r"(ssh|sshd|dropbear|(serial-|console-|container-)?getty|tailscaled|teleport|jupyter.*|code-server|xrdp.*"
-    r"|.*ssm-agent.*|gdm3?|lightdm|sddm|gnome-terminal-server|user|dflash-guard-.*)(@.*)?\.service"
+    r"|.*ssm-agent.*|gdm3?|lightdm|sddm|gnome-terminal-server|user|dflash-(guard|group)-.*)(@.*)?\.service"
 )
 # These start much else, even if nothing else of theirs runs now.
 _SHARED = re.compile(

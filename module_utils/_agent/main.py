@@ -10,13 +10,21 @@ from .._core import payload
 from .._core.errors import DeployError
 from .._core.layout import Layout
 from .._cutover.stopping import remove_abandoned_container
+from .._records.group import Group
 from .._records.instance import Instance
 from .._services.handover import receive
 from .._services.launcher import become_server
 from .._services.log_rotation import rotate_while_open
+from .following import follow
+from .healing import Watcher
 from .watch import watch
 
 PAYLOAD = "payload.json"
+
+
+def _take_part(instance: Instance) -> None:
+    if group := Group.of(instance):
+        Watcher(instance, group).run() if group.is_head else follow(instance, group)
 
 
 def main() -> None:
@@ -25,8 +33,9 @@ def main() -> None:
     launch = commands.add_parser("launch", help="become a release's server")
     removal = commands.add_parser("remove-container", help="remove a container whose client has ended")
     guard = commands.add_parser("guard", help="see a pending cutover to its end")
+    group = commands.add_parser("group", help="keep a model group whole as its head, or follow that")
     rotation = commands.add_parser("keep-log", help="rotate a restored server's log while it runs")
-    for command in (launch, removal, guard, rotation):
+    for command in (launch, removal, guard, group, rotation):
         command.add_argument("instance")
     for command in (launch, removal, rotation):
         command.add_argument("release")
@@ -36,9 +45,9 @@ def main() -> None:
         receive(arguments.address)
     instance = Instance(Layout(Path(sys.argv[0]).absolute().parent), arguments.instance)
     try:
-        if arguments.command == "guard":
+        if arguments.command in ("guard", "group"):
             payload.receive(json.loads(pkgutil.get_data(__name__, PAYLOAD) or ""))
-            watch(instance)
+            (watch if arguments.command == "guard" else _take_part)(instance)
         elif arguments.command == "keep-log":
             rotate_while_open(instance, arguments.release)
         else:

@@ -30,6 +30,8 @@ class Measured:
     ran_at_once: int | None = None
     # Set if it is slower than what it replaced, and says where.
     slower: str | None = None
+    # In a model group, by rank. The other figures for VRAM are the head's.
+    followers_vram_mib: list[int | None] | None = None
 
 
 @dataclass(frozen=True)

@@ -258,6 +258,11 @@ class Settings:
         DEFAULT_GROUP,
         read_by=ALL,
     )
+    model_group: str | None = setting(
+        "Hosts with the same value serve one model together. The first in the inventory is the head.",
+        rule=matching(r"\w[\w.-]{0,63}", "up to 64 letters, digits, dots, dashes or underscores"),
+        read_by=ALL,
+    )
     serial: list[str] = setting(
         "Batch sizes, as for Ansible's serial. The first chosen host's value counts.",
         ["1", "25%"],
@@ -336,10 +341,19 @@ class Settings:
     operation: str = "deploy"
     # Those of the probes' settings that the operator has set.
     given: list[str] = field(default_factory=list)
+    # The hosts of its model group, the head first, each with its ansible_host. Empty for a host that serves alone.
+    group_hosts: list[list[str]] = field(default_factory=list)
+    # This host's place among them.
+    place: int = 0
 
     @classmethod
     def from_dict(cls, values: Json) -> Settings:
         return from_json(cls, values)
+
+    @property
+    def head(self) -> str | None:
+        """The host that this one follows, if it is a follower."""
+        return self.group_hosts[0][0] if self.place else None
 
     @property
     def hooks_delegate(self) -> str | None:

@@ -24,6 +24,7 @@ from .._gate.acceptance import PoorAcceptance
 from .._gate.verify import await_health, judge, measure
 from .._gate.vram import Holding, used_by_uuid
 from .._host.processes import Process, boot_id
+from .._records.group import RankUnreachable, identity_of
 from .._records.history import GUARD
 from .._records.instance import Instance
 from .._records.progress import STOPPING
@@ -32,6 +33,7 @@ from .._records.state import PHASES, TRY, Order, Pending, State
 from .._services.base import if_possible
 from .._services.choose import service_for
 from .._services.in_place import as_running
+from .._services.leading import settle_followers
 from .boot import settle_boot
 from .excerpt import log_excerpt
 from .guard import Guard, under_systemd
@@ -67,10 +69,6 @@ def phases_of(action: str, trials: Trials | None) -> list[str]:
     if trials.is_beside:
         return [TRY, "commit"] if action == "tune" else [TRY, *PHASES]
     return [*PHASES[: PHASES.index("start")], TRY, *PHASES[PHASES.index("start") :]]
-
-
-def _identity(process: Process | None) -> list[int] | None:
-    return process.identity if process else None
 
 
 def cut_over(instance: Instance, order: Order, rotation: Rotation, trials: Trials | None = None) -> Outcome:
@@ -128,7 +126,7 @@ class _Cutover:
             self._order,
             began_at=time.time(),
             boot=boot_id(),
-            worker=_identity(Process.find(os.getpid())) or [],
+            worker=identity_of(Process.find(os.getpid())) or [],
             path=os.environ.get("PATH", os.defpath),
             old_processes=[process.identity for process in old_processes],
             stopped_at=unfinished.stopped_at if unfinished else None,
@@ -235,7 +233,7 @@ class _Cutover:
             return None
         self._post("Starting the server")
         idle_mib = used_by_uuid() if self._order.gate and self._incoming.release.footprint.gpus else {}
-        return {"idle_mib": idle_mib, "new_server": _identity(self._incoming.start(self._order.start_timeout))}
+        return {"idle_mib": idle_mib, "new_server": identity_of(self._incoming.start(self._order.start_timeout))}
 
     def _measure(self) -> None:
         if self._incoming:
@@ -297,6 +295,13 @@ class _Cutover:
 
     def _undo(self, cause: str) -> Outcome:
         secrets = self._instance.secrets()
+        if (
+            self._incoming
+            and self._pending.new_server
+            and not self._pending.failure
+            and self._pending.boot == boot_id()
+        ):
+            cause = " ".join([*map(str, self._incoming.failed_followers()), cause])
         give_space_back(self._instance)
         # An earlier attempt has stopped the operator's server, so one that runs now is their own doing.
         is_theirs = bool(self._pending.failure and self._new and self._new.adopted)
@@ -342,6 +347,8 @@ class _Cutover:
         trying = "The guard keeps trying." if self._instance.state().pending else "Mend the disk, and run this again."
         try:
             restored = restore.run()
+        except RankUnreachable as error:
+            return None, [f"NO SERVER ANSWERS. {error} {trying}", *restore.failures]
         except (DeployError, OSError) as error:
             return None, [f"{old} was not restored, as its port may be in use. {trying} {error}", *restore.failures]
         if restored is None:
@@ -369,6 +376,9 @@ class _Cutover:
         if settled:
             with if_possible():
                 set_space_aside(self._instance)
+            # The head's record has decided. A follower that misses this is told by the head's watcher.
+            with if_possible():
+                settle_followers(self._instance)
         return report
 
     def _outage(self) -> float | None:

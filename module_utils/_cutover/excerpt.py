@@ -22,6 +22,11 @@ def failed_logs(instance: Instance, release_id: str = "*") -> list[Path]:
 
 
 def log_excerpt(service: Service) -> str:
+    """A follower that has failed comes first, since the head would tell only of a lost peer."""
+    return "".join(fault.excerpt for fault in service.failed_followers(with_logs=True)) + _own_excerpt(service)
+
+
+def _own_excerpt(service: Service) -> str:
     """Keep the whole log, which restarts would soon bury, and return its telling lines."""
     try:
         log = redact_log(service.log(), [*service.release.secrets(), *service.upcoming().secrets()])

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from .._core.errors import DeployError
 from .._gate.verify import await_health, verify
 from .._host.processes import Process, boot_id, kill_tree
+from .._records.group import RankUnreachable
 from .._records.instance import Instance
 from .._records.release import Release
 from .._records.state import Baseline, Pending
@@ -18,6 +19,9 @@ from .._services.choose import service_for
 from .._services.in_place import as_running, in_place_of
 from .excerpt import log_excerpt
 from .stopping import stop_failed_server
+
+# Long enough for a reboot. After it the lock is given up for a while, so that the operator can act.
+_FOLLOWERS_TIMEOUT = 300
 
 
 @dataclass(frozen=True)
@@ -36,14 +40,19 @@ class Restore:
 
     def run(self) -> Restored | None:
         """Raise DeployError where someone else's server is on the port, and cannot be adopted."""
+        self._old.await_followers(min(self._timeout, _FOLLOWERS_TIMEOUT))
         for place, attempt, service in self._attempts():
             try:
                 healthy_at, service = attempt(service)
+            # That is no fault of this release, and no reason to go further back.
+            except RankUnreachable:
+                raise
             except (DeployError, OSError) as error:
                 self.failures.append(f"{service.release} did not come back. {error}{log_excerpt(service)}")
                 if service is not self._old:
                     stop_failed_server(service)
                     self._note_fallback(None)
+                self._old.await_followers(0)
             else:
                 return Restored(service.release, place, healthy_at)
         # It may only need longer than it was given.

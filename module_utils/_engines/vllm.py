@@ -31,10 +31,14 @@ _SHORT_NAMES = {
     "ac": "attention-config",
     "cc": "compilation-config",
     "dp": "data-parallel-size",
+    "dpa": "data-parallel-address",
+    "dpl": "data-parallel-size-local",
+    "dpr": "data-parallel-start-rank",
     "ep": "enable-expert-parallel",
     "n": "nnodes",
     "pp": "pipeline-parallel-size",
     "q": "quantization",
+    "r": "node-rank",
     "sc": "speculative-config",
     "tp": "tensor-parallel-size",
 }
@@ -111,8 +115,25 @@ def whole_number(options: Json, name: str, default: int = 1) -> int:
     return int(value)
 
 
-def gpus_needed(options: Json) -> int:
+def world_size(options: Json) -> int:
     return math.prod(whole_number(options, f"{kind}-parallel-size") for kind in ("tensor", "pipeline", "data"))
+
+
+def rank_of(options: Json) -> tuple[int, int]:
+    """Return this host's place among those that the server spans, and their number."""
+    replicas, local = whole_number(options, "data-parallel-size"), whole_number(options, "data-parallel-size-local", 0)
+    if (hosts := whole_number(options, "nnodes")) > 1 or not local:
+        return whole_number(options, "node-rank", 0), hosts
+    return whole_number(options, "data-parallel-start-rank", 0) // local, math.ceil(replicas / local)
+
+
+def head_of(options: Json) -> str | None:
+    return options.get("master-addr") or options.get("data-parallel-address")
+
+
+def gpus_needed(options: Json) -> int:
+    """On this host."""
+    return math.ceil(world_size(options) / rank_of(options)[1])
 
 
 def inherited_limit(inherited: Json, options: Json) -> int | None:

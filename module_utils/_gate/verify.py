@@ -114,7 +114,9 @@ def judge(
     if gate is None or idle_mib is None:
         return measured
     taken, warnings = check_after_start(service.release.footprint, idle_mib, {each.pid for each in service.processes()})
-    return replace(measured, vram_mib=taken, cautions=measured.cautions + warnings)
+    by_follower, of_followers = service.check_followers()
+    cautions = measured.cautions + warnings + of_followers
+    return replace(measured, vram_mib=taken, followers_vram_mib=by_follower or None, cautions=cautions)
 
 
 def _pass_gate(service: Service, gate: Gate, probed: Probed, baseline: Baseline) -> Measured:

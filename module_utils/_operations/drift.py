@@ -15,6 +15,7 @@ from .._records.fingerprints import changed_files
 from .._records.instance import Instance
 from .._records.release import Release
 from .._services.base import Service
+from .._services.choose import own_part
 
 
 def drift_of(service: Service, api_key: str | None) -> list[str]:
@@ -43,7 +44,7 @@ def drift_of(service: Service, api_key: str | None) -> list[str]:
 
 def _unstartable(service: Service) -> list[str]:
     try:
-        service.check_startable()
+        own_part(service.instance, service.release).check_startable()
     except DeployError as error:
         return [str(error) + " Or deploy again." * (not service.release.adopted)]
     return []

@@ -17,6 +17,7 @@ from .._models.header import read_header
 from .._models.hub_cache import cached_snapshots, looks_like_hub_id
 from .._models.model import Drafter, Target
 from .._models.model_config import language_model
+from .._records.group import Group
 from .._records.instance import DeployedAsRootError, Instance
 from .live_settings import live_settings
 
@@ -29,7 +30,9 @@ _MOST_SHARDS = 4
 def first_look(root: str | None, name: str, replace: str, paths: Sequence[str]) -> Json:
     found = {**server_info(), "live": None, "is_unreadable": False}
     try:
-        found["live"] = live_settings(Instance.at(root, name))
+        found["live"] = live_settings(instance := Instance.at(root, name))
+        if group := Group.of(instance):
+            found["group"] = {"name": group.name, "rank": 0 if group.is_head else group.followers[0].rank}
     except (DeployedAsRootError, PermissionError):
         found["is_unreadable"] = True
     drafters: list[str] = []

@@ -16,6 +16,7 @@ from .._gpus.nvidia import system_memory
 from .._host.accounts import Account
 from .._planning.memory import memory_after_stop
 from .._planning.plan import Placement
+from .._planning.ranks import Rank
 from .._records.container_run import ContainerRun, NoGpusError
 from .._records.instance import Instance
 from .._records.release import Image, Launch
@@ -37,6 +38,7 @@ class Placer:
     # A path, or an image's id.
     vllm: str
     check_mode: bool
+    rank: Rank | None = None
 
     @property
     def _account(self) -> Account:
@@ -60,7 +62,7 @@ class Placer:
         pids = {process.pid for process in service_for(self.instance, old).processes()} if old else set()
         total_mib = system_memory()["total_mib"]
         cards = memory_after_stop(self.found.gpus, pids, old.footprint.gpus if old else [], total_mib)
-        return Placement(self.service_manager, self._account, home, launch, cards)
+        return Placement(self.service_manager, self._account, home, launch, cards, rank=self.rank)
 
     def _own_home(self, name: str, owner: Account) -> str:
         home = self.instance.folder / f"{name}-{owner.uid}"

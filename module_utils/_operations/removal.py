@@ -15,14 +15,17 @@ from .._core.files import PUBLIC, read_record, write_record
 from .._core.results import Outcome
 from .._core.secrets import redact
 from .._core.settings import Settings
+from .._cutover.group_unit import GroupUnit
 from .._cutover.guard import Guard
 from .._cutover.in_use import in_use
 from .._host.systemd import boot_links
 from .._records.claim import claim, give_up_claim
+from .._records.group import Group
 from .._records.instance import Instance
 from .._records.release import Release, describe
-from .._services.choose import service_for
+from .._services.choose import own_part, service_for
 from .._services.in_place import as_running
+from .._services.leading import settle_followers
 from .._store.images import discard
 from . import owned_files
 from .delegated_hooks import require_put_back
@@ -40,6 +43,8 @@ def remove(settings: Settings, caller: Caller, check_mode: bool, api_key: str | 
         return replace(report, result="removed", changed=True) if caller.returning else report
     if not caller.returning:
         _refuse_if_busy(instance)
+    if group := Group.followed_by(instance):
+        return _leave_group(instance, group, settings, caller, check_mode)
     original = _original(instance, settings.rollback_to)
     # `nothing` waives an original that is down, on which a rollback would fail.
     is_waived = settings.rollback_to == "nothing" and _is_down_on_its_original(instance)
@@ -59,9 +64,26 @@ def remove(settings: Settings, caller: Caller, check_mode: bool, api_key: str | 
             serving = instance.current()
             if instance.state().pending or (serving and not serving.adopted):
                 raise DeployError("Another run has switched this host meanwhile, so nothing was removed. Run again.")
+            settle_followers(instance)
             return _clear(instance, serving, restored, check_mode)
     finally:
         give_up_claim(instance, settings.run)
+
+
+def _leave_group(instance: Instance, group: Group, settings: Settings, caller: Caller, check_mode: bool) -> Outcome:
+    """Its head has been given back first, and has put this host back with it."""
+    current = instance.current()
+    if check_mode:
+        return _clear(
+            instance, next((each for each in (current, *instance.earlier()) if each and each.adopted), None), None, True
+        )
+    if current and not current.adopted and settings.rollback_to != "nothing":
+        raise DeployError(
+            f"It still runs its part of the model group {group.name}, so nothing was removed. Remove the whole group, "
+            f"with its head {group.head}. If that host is gone for good, set dflash_rollback_to=nothing."
+        )
+    with instance.lock.held(f"a removal by {caller.name}"):
+        return _clear(instance, current if current and current.adopted else None, None, check_mode)
 
 
 def _refuse_if_busy(instance: Instance) -> None:
@@ -128,8 +150,10 @@ def _clear(instance: Instance, serving: Release | None, restored: Outcome | None
     if not check_mode:
         if left:
             write_record(layout.root / _LEFT, {"paths": sorted({*earlier, *map(str, left)})}, PUBLIC)
+        if Group.of(instance):
+            GroupUnit(instance).remove()
         for release in releases:
-            service_for(instance, release).forget()
+            own_part(instance, release).forget()
         Guard(instance).release()
         # A reload can cost a running container its GPUs, and the next boot forgets the unit as well.
         if not (serving and serving.container):

@@ -13,6 +13,7 @@ from .._records.instance import Instance
 from .._records.release import Release, client_changes, describe
 from .._services.choose import service_for
 from .._services.in_place import as_running, in_place_of
+from .membership import refuse_if_follower
 from .switching import (
     answers,
     earlier_call,
@@ -31,6 +32,7 @@ from .switching import (
 
 def control(action: str, settings: Settings, caller: Caller, check_mode: bool, api_key: str | None = None) -> Outcome:
     instance = Instance.of(settings)
+    refuse_if_follower(instance)
     _recorded(instance, action)
     with contextlib.nullcontext() if check_mode else locked(instance, settings, action, caller):
         if not check_mode and (report := earlier_call(instance, caller)):

@@ -14,12 +14,15 @@ from .._adoption.networks import next_network
 from .._agent.archive import has_agent, install_agent
 from .._core.arguments import Staged
 from .._core.errors import DeployError
-from .._core.files import holds, write_atomically
+from .._core.files import Json, holds, write_atomically
 from .._core.findings import Findings
 from .._core.layout import Layout
+from .._core.ranks import GroupRequest
 from .._core.results import StagedRelease
 from .._core.secrets import redact
+from .._core.serial import to_json
 from .._core.settings import SecretSettings, Settings
+from .._cutover.group_unit import GroupUnit
 from .._cutover.reserve import check_space
 from .._engines import sglang_api
 from .._gpus.driver import TORCH_RECORD, check_driver
@@ -27,7 +30,9 @@ from .._host.packages import usable_manager
 from .._host.ports import check_address
 from .._planning.differences import lost_to_clients, lost_tools
 from .._planning.plan import Placement, Plan, plan_release
+from .._planning.ranks import Rank
 from .._records.changes import changes_between, gate_changes
+from .._records.claim import give_up_claim
 from .._records.container_run import ContainerRun
 from .._records.fingerprints import note_files
 from .._records.instance import Instance
@@ -45,9 +50,10 @@ from .._store.marks import Marks
 from .container_findings import note_containers
 from .deploy import confirm_unchanged
 from .drafter_folder import copy_with_config
+from .grouping import Grouping
 from .placement import Placer
 from .survey import survey
-from .switching import rotation_of
+from .switching import make_current, rotation_of
 from .trials import spare_gpus
 
 
@@ -77,11 +83,17 @@ class Checked:
 
 
 def check_launch(
-    found: Survey, staged: Staged, tools: Tools, settings: Settings, secret: SecretSettings, check_mode: bool
+    found: Survey,
+    staged: Staged,
+    tools: Tools,
+    settings: Settings,
+    secret: SecretSettings,
+    check_mode: bool,
+    rank: Rank | None = None,
 ) -> Checked:
     instance = Instance.of(settings)
     placer, findings = (
-        Placer(instance, found, settings, tools.service_manager, staged.vllm_command, check_mode),
+        Placer(instance, found, settings, tools.service_manager, staged.vllm_command, check_mode, rank),
         Findings(),
     )
 
@@ -115,7 +127,7 @@ def check_launch(
     _check_on_host(instance, release, found, findings)
     if is_usable:
         _check_runtime(instance, release, found, staged, findings, check_mode)
-    if not _is_serving(release, found):
+    if not _is_serving(release, found) and not release.rank[0]:
         note_containers(found.old, release, settings, findings)
     return Checked(replace(plan, findings=findings), remedies.packages, installer, is_copied)
 
@@ -124,7 +136,10 @@ def _in_image(placer: Placer, planned: Callable[[Placement], Plan], findings: Fi
     """The address and the GPUs come from a first plan."""
     image = placer.untried_image()
     first = planned(placer.in_image(image)).release
-    image = replace(image, network=next_network(placer.found.predecessor, first.endpoint, image))
+    # Ranks reach one another on ports that cannot be known, and so cannot be published.
+    image = replace(
+        image, network=None if placer.rank else next_network(placer.found.predecessor, first.endpoint, image)
+    )
     if runtime_of(first).is_present:
         with findings.noting_problems():
             image = placer.tried(image, lambda placement: ContainerRun.of(planned(placement).release))
@@ -133,14 +148,55 @@ def _in_image(placer: Placer, planned: Callable[[Placement], Plan], findings: Fi
     return placer.in_image(image)
 
 
+def stage_rank(
+    settings: Settings, secret: SecretSettings, staged: Staged, tools: Tools, request: GroupRequest, check_mode: bool
+) -> Json:
+    """The head's first turn only plans. A rank that is recorded gets its unit, so that the head can reach it."""
+    instance = Instance.of(settings)
+    instance.lock.refuse_if_held()
+    found = survey(instance, settings)
+    grouping, is_new_agent = Grouping(instance, found, settings, secret, request), not has_agent(instance.layout)
+    checked = check_launch(found, staged, tools, *grouping.as_planned(), check_mode, grouping.rank)
+    plan, told = checked.plan, {}
+    if request.lead is None:
+        return {"lead": to_json(grouping.lead(plan))}
+    if request.joined is None:
+        grouping.check_follower(plan, plan.findings)
+        told = {"joined": to_json(joined := grouping.joined(plan.release))}
+        group = grouping.group([joined])
+    else:
+        by_rank = sorted(request.joined, key=lambda each: each.follower.rank)
+        group = grouping.group(by_rank)
+        grouping.check_head(plan, group, plan.findings, check_mode)
+        release = plan.release.with_followers([each.release for each in by_rank])
+        checked = replace(
+            checked, plan=replace(plan, release=found.old if found.old and found.old.id == release.id else release)
+        )
+    result = _record(instance, found, checked, tools, settings, check_mode)
+    if not result.problems:
+        if settings.place and not check_mode:
+            make_current(instance, found.old)
+            if found.old and found.old.adopted:
+                note_files(instance, found.old)
+            give_up_claim(instance, settings.run)
+        result = replace(result, changed=GroupUnit(instance).provide(group, is_new_agent, check_mode) or result.changed)
+    return {**result.as_result(), **told}
+
+
 def stage_release(
     settings: Settings, secret: SecretSettings, staged: Staged, tools: Tools, check_mode: bool
 ) -> StagedRelease:
-    """Return the plan. The release is recorded unless the plan has problems."""
     instance = Instance.of(settings)
     instance.lock.refuse_if_held()
     found = survey(instance, settings)
     checked = check_launch(found, staged, tools, settings, secret, check_mode)
+    return _record(instance, found, checked, tools, settings, check_mode)
+
+
+def _record(
+    instance: Instance, found: Survey, checked: Checked, tools: Tools, settings: Settings, check_mode: bool
+) -> StagedRelease:
+    """Return the plan. The release is recorded unless the plan has problems."""
     plan, release, findings = checked.plan, checked.plan.release, checked.plan.findings
     if (
         settings.use_spare_gpus
@@ -149,7 +205,8 @@ def stage_release(
     ):
         findings.warnings.append("It cannot be tried on spare GPUs first: that takes as many idle ones as it uses.")
     with findings.noting_problems():
-        rotation_of(instance, found.old, release, settings, batch=None)
+        if not settings.place:
+            rotation_of(instance, found.old, release, settings, batch=None)
     labels, gate = Labels.of(instance).adding(release, plan.staged), Gate.of(settings)
     stale = {path: content for path, content in tools.files(instance.layout).items() if not holds(path, content)}
     changed = not findings.problems and (bool(stale) or not has_agent(instance.layout) or not instance.has(release))
@@ -173,7 +230,7 @@ def stage_release(
         vllm_version=plan.staged.vllm_version,
         command=shlex.join(argv),
         user=release.launch.user.name,
-        address=str(release.endpoint),
+        address=f"no port, as rank {release.rank[0]}" if release.rank[0] else str(release.endpoint),
         vram=plan.vram,
         problems=[redact(text, secrets) for text in findings.problems],
         cautions=[redact(text, secrets) for text in findings.warnings],
@@ -201,13 +258,14 @@ def _restart(instance: Instance, release: Release, found: Survey) -> str | None:
 
 
 def _is_serving(release: Release, found: Survey) -> bool:
-    return release == found.old and release.endpoint.healthy()
+    """A follower has no port to ask, and runs whenever its head does."""
+    return release == found.old and (release.rank[0] > 0 or release.endpoint.healthy())
 
 
 def _check_on_host(instance: Instance, release: Release, found: Survey, findings: Findings) -> None:
     inherits_port = found.old is not None and found.old.endpoint.port == release.endpoint.port
     with findings.noting_problems():
-        check_address(release.endpoint.listen, 0 if inherits_port else release.endpoint.port)
+        check_address(release.endpoint.listen, 0 if inherits_port or release.rank[0] else release.endpoint.port)
     with findings.noting_problems():
         check_space(instance)
 
@@ -223,6 +281,8 @@ def _check_runtime(
     torch_record = runtime.package_file(TORCH_RECORD) if found.gpus and runtime.is_present else None
     check_driver(torch_record, staged.vllm_version, found.gpus, launch.env, findings, bool(launch.image))
     rehearse(release, instance.layout.memo(check_mode), findings)
+    if release.rank[0]:
+        return
     findings.warnings += lost_to_clients(release, staged.vllm_version, _sglang_uses(instance, found.old))
     findings.warnings += lost_tools(found.old, release, staged.target_config)
     if check_mode:

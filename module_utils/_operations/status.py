@@ -11,13 +11,17 @@ from .._core.secrets import redact
 from .._core.serial import to_json
 from .._core.settings import Settings
 from .._cutover.boot import rivals
+from .._cutover.group_unit import GroupUnit
 from .._engines import vllm
 from .._engines.client import Endpoint, RequestError
 from .._engines.recognise import ENGINE_NAMES
 from .._gate.verify import verify
 from .._gpus.nvidia import read_gpus
 from .._host.processes import Process, boot_id
+from .._records.fingerprints import changed_files
+from .._records.group import Group, read_note
 from .._records.instance import Instance
+from .._records.release import Release
 from .._records.state import Gate, Pending, Stopped
 from .._services.base import Service
 from .._services.choose import service_for
@@ -37,7 +41,9 @@ def status_of(settings: Settings, probe: bool, api_key: str | None = None) -> St
     secrets = instance.secrets()
     if state.pending:
         _tell_of_pending(status, state.pending)
-    if current:
+    if settings.place or Group.followed_by(instance):
+        _look_at_follower(status, instance, current)
+    elif current:
         service = as_running(service_for(instance, current))
         if current.adopted and not state.pending and not service.main_process():
             with contextlib.suppress(DeployError):
@@ -47,6 +53,8 @@ def status_of(settings: Settings, probe: bool, api_key: str | None = None) -> St
         status.release = current.id
     elif not state.pending:
         secrets += _look_around(status, instance, settings, probe)
+    if Group.of(instance) and not (unit := GroupUnit(instance)).runs():
+        status.drift.append(f"{unit.unit} is not running, so the group cannot heal or switch. Enable and start it.")
     releases = releases_of(instance)
     status.current = next((each for each in releases if each["id"] == state.current), None)
     status.staged = next((each for each in releases if each["staged"]), None)
@@ -79,13 +87,18 @@ def _look_at(status: Status, service: Service, settings: Settings, probe: bool, 
         _look_at_stopped(status, service, stopped, probe)
         return
     main, gate = service.main_process(), instance.state().gate_of(release.id)
-    if not status.healthy:
+    if faults := service.failed_followers():
+        # /health stays 200, and requests hang.
+        status.healthy = False
+        status.faults += map(str, faults)
+    elif not status.healthy:
         how = "runs, but is not healthy" if main else "is not running, and nothing answers"
         status.faults.append(f"{release} {how} on {endpoint}. `dflash-deploy logs` shows the cause.")
     if release.adopted:
         is_another = status.healthy and (not main or release.id != instance.state().current)
         changed = " It has been started in another way since it was recorded." if is_another else ""
         status.notes.append(f"It is on its original server, {release}.{changed}")
+    status.notes += filter(None, [read_note(instance, "healed").get("said")])
     status.drift += drift_of(service, api_key)
     status.drift += balancer_drift(instance, settings, endpoint.port)
     _read_vram(status, service)
@@ -96,6 +109,24 @@ def _look_at(status: Status, service: Service, settings: Settings, probe: bool, 
             _read_counters(status, endpoint, gate)
         if probe:
             _send_probes(status, service, main, gate, settings)
+
+
+def _look_at_follower(status: Status, instance: Instance, current: Release | None) -> None:
+    """It has no port to ask. Its head's row tells whether the ranks work together."""
+    group, stopped = Group.of(instance), instance.state().stopped
+    status.notes.append(
+        f"It is rank {group.followers[0].rank}, and follows {group.head}." if group else "It is a follower."
+    )
+    if current is None:
+        return
+    service = service_for(instance, current)
+    status.release, status.server, status.adopted = current.id, str(current), current.adopted
+    status.engine, status.healthy = ENGINE_NAMES[current.engine], bool(service.main_process())
+    status.stopped = to_json(stopped)
+    if not stopped:
+        status.faults += [f"{current} is not running. `dflash-deploy logs` shows the cause."] * (not status.healthy)
+        status.drift += [*service.drift(), *changed_files(instance, current)] if not current.adopted else []
+        _read_vram(status, service)
 
 
 def _look_at_stopped(status: Status, service: Service, stopped: Stopped, probe: bool) -> None:

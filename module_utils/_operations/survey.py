@@ -11,7 +11,7 @@ from .._gpus.nvidia import Gpu, read_gpus, to_uuids
 from .._records.instance import Instance
 from .._records.release import Release
 from .._records.survey import Survey
-from .._services.choose import service_for
+from .._services.choose import own_part, service_for
 from .._services.in_place import adopted, other_release, other_server
 
 
@@ -37,7 +37,7 @@ def survey(instance: Instance, settings: Settings) -> Survey:
     old = adopted(instance, server, gpus)
     if settings.replace == "auto" and _is_bystander(old, settings, gpus):
         return Survey(recorded, gpus, stopped=stopped)
-    service_for(instance, old).check_startable()
+    own_part(instance, old).check_startable()
     return Survey(old, gpus, server.live_translation.dropped, caveats(server, old), running_limit(server.info))
 
 

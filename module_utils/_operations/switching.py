@@ -24,7 +24,9 @@ from .._records.release import Release, describe
 from .._records.state import Baseline, Gate, Order
 from .._services.base import Service, if_possible
 from .._services.choose import service_for
+from .._services.leading import warm_followers
 from .delegated_hooks import require_take_out
+from .membership import refuse_if_follower
 
 # Beyond the starts that a cutover may wait for: draining, VRAM and the probes.
 _OTHER_STEPS = 1800
@@ -33,6 +35,7 @@ _MOST_TRIALS = 20
 
 @contextlib.contextmanager
 def locked(instance: Instance, settings: Settings, action: str, caller: Caller) -> Iterator[None]:
+    refuse_if_follower(instance)
     with _lock_for(instance, settings, action, caller):
         # A rollback may need the reserve for its very first record.
         if action in URGENT and is_short_of_space(instance):
@@ -162,6 +165,7 @@ def switch(
     if "stop" in phases_of(action, trials):
         if new:
             warm(new)
+            warm_followers(instance, new)
         rotation = rotation_of(instance, instance.current(), new, settings, caller.batch)
         require_take_out(instance, settings, caller)
     limits = (settings.start_timeout, settings.confirm_timeout, settings.drain_timeout, settings.keep_releases)

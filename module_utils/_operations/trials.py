@@ -22,7 +22,7 @@ from .._services.trial import Trial
 from .switching import rotation_of
 
 # Each names an address or a peer that the live server has too.
-_EXCLUSIVE = ("uds", "kv-transfer-config", "kv-events-config", "nnodes")
+_EXCLUSIVE = ("uds", "kv-transfer-config", "kv-events-config", "nnodes", "data-parallel-address")
 
 
 def spare_gpus(instance: Instance, found: Survey, release: Release, settings: Settings) -> list[Gpu] | None:

@@ -32,7 +32,7 @@ def inherited_from(old: Release) -> Profile:
 
 def note_differences(builder: LaunchBuilder, found: Survey) -> None:
     options, findings = builder.options, builder.findings
-    from_sglang = found.old is not None and found.old.engine == "sglang"
+    from_sglang = found.old is not None and found.old.engine == "sglang" and not options.get("headless")
     findings.warnings += [f"The old server's {flag} is not carried over: {why}." for flag, why in found.dropped.items()]
     findings.warnings += found.warnings
     for flag in sorted(_NEEDS_A_PERSON.keys() & found.dropped.keys()):

@@ -31,6 +31,7 @@ from .differences import inherited_from, note_differences
 from .fit import CONTEXT, Load, fit, gib
 from .memory import UTILIZATION, GpuMemory
 from .need import Estimate
+from .ranks import Rank, spread
 
 _SYSTEM_PATH = "/usr/local/cuda/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 # An image has its own programs, libraries and certificates, and its caches are under HOME.
@@ -52,6 +53,7 @@ class Placement:
     launch: Callable[[list[str], dict[str, str], str, Account], Launch]
     cards: Mapping[str, GpuMemory] = field(default_factory=dict)
     in_image: bool = False
+    rank: Rank | None = None
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,9 @@ def plan_release(
     found: Survey, staged: Staged, placement: Placement, settings: Settings, secret: SecretSettings
 ) -> Plan:
     profile, old = _profile(found, staged, settings, secret), found.old
+    if placement.rank and placement.rank.number:
+        # It has the head's options, as if the operator had given them.
+        profile = replace(profile, options={"model": staged.target}, overridden=[])
     if old and not old.adopted and set(profile.overridden) >= set(old.profile.overridden):
         # A neighbour's memory comes and goes, and our estimates improve. Neither is a reason for a restart.
         builder = _builder(profile, staged, placement, settings, secret)
@@ -89,6 +94,8 @@ def _keep_volatile_options(builder: LaunchBuilder, old: Release) -> None:
 
 
 def _plan(builder: LaunchBuilder, profile: Profile, found: Survey, placement: Placement, settings: Settings) -> Plan:
+    if placement.rank:
+        spread(builder, placement.rank)
     uuids = _gpus(builder, found)
     note_differences(builder, found)
     _check_probes(builder, settings)
@@ -111,6 +118,9 @@ def _plan(builder: LaunchBuilder, profile: Profile, found: Survey, placement: Pl
     settle_drafters_positions(builder, found.old)
     footprint = Footprint(uuids, Estimate.of(builder).least_weights * len(uuids))
     release = _release(builder, placement, profile, footprint)
+    if placement.rank:
+        # The followers are staged after this, and are taken to be unchanged until then.
+        release = release.with_followers((found.old and found.old.launch.followers) or [])
     shown = {
         name: MASK if is_secret(name) else value for name, value in sorted(builder.options.items()) if value is not None
     }
@@ -206,6 +216,7 @@ def _environment(profile: Profile, staged: Staged, placement: Placement, vllm_en
     cuda_home = profile.env.get("CUDA_HOME")
     path = [os.path.dirname(staged.vllm_command), *([f"{cuda_home}/bin"] if cuda_home else []), _SYSTEM_PATH]
     inherited: Json = {"PATH": ":".join(path), **profile.env}
+    inherited = placement.rank.environment(inherited) if placement.rank else inherited
     if placement.in_image:
         inherited = {name: value for name, value in inherited.items() if not _OF_THE_HOST.fullmatch(name)}
     env: Json = {

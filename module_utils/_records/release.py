@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 from collections.abc import Iterable
@@ -18,8 +19,8 @@ from .._host.accounts import Account
 from .._host.container_engine import ContainerEngine
 from .._host.supervisor import Control
 
-# 2 added origin, target, options and files, and 3 a launch's image.
-FORMAT = 3
+# 2 added origin, target, options and files, 3 a launch's image, and 4 its followers.
+FORMAT = 4
 ADOPTED, DEPLOYED = "adopted", "deployed"
 # The variable that tells the processes of a trial. It holds their instance's folder.
 TRIAL_MARK = "DFLASH_TRIAL"
@@ -71,6 +72,8 @@ class Launch:
     stdout: str | None = None
     stderr: str | None = None
     image: Image | None = None
+    # In a model group: the release that each follower runs with this one, by rank. A follower's own list is empty.
+    followers: list[str] | None = None
 
     @property
     def user(self) -> Account:
@@ -178,7 +181,7 @@ class Release:
 
     @staticmethod
     def id_for(runner: str, launch: Launch) -> str:
-        return short_digest([runner, identity(launch), *([identity(launch.image)] if launch.image else [])])
+        return short_digest([runner, identity(launch), *filter(None, (identity(launch.image), launch.followers))])
 
     @classmethod
     def from_record(cls, record: Json) -> Release:
@@ -198,10 +201,11 @@ class Release:
         record: Json = to_json(self)
         # An older controller sends this as it is. The other keys are elsewhere in the record.
         record["endpoint"]["api_key"] = next(iter(self.endpoint.keys), None)
-        if self.launch.image:
-            return {"format": FORMAT, **record}
-        for launch in filter(None, (record["launch"], record["loop"])):
-            del launch["image"]
+        for launch, name in itertools.product(filter(None, (record["launch"], record["loop"])), ("image", "followers")):
+            if launch[name] is None:
+                del launch[name]
+        if "followers" in record["launch"] or self.launch.image:
+            return {"format": FORMAT if "followers" in record["launch"] else 3, **record}
         older = {name: value for name, value in record.items() if name not in ("origin", "target", "options", "files")}
         return {"format": 1, **older} if Release.from_record(older) == self else {"format": 2, **record}
 
@@ -224,6 +228,15 @@ class Release:
         launch = replace(self.launch, env=vllm.keyed(self.launch.env, endpoint))
         profile = replace(self.profile, options={**self.profile.options, "api-key": key})
         return replace(self, id=self.id_for(self.runner, launch), launch=launch, endpoint=endpoint, profile=profile)
+
+    def with_followers(self, followers: list[str]) -> Release:
+        launch = replace(self.launch, followers=followers)
+        return replace(self, id=self.id_for(self.runner, launch), launch=launch)
+
+    @property
+    def rank(self) -> tuple[int, int]:
+        """Its host's place among those that the server spans, and their number."""
+        return vllm.rank_of(self.profile.options if self.adopted else self.options)
 
     def with_options(self, values: dict[str, str]) -> Release:
         """For a trial, which keeps the id of the release that it stands for."""

@@ -4,7 +4,7 @@ import inspect
 import json
 import os
 import re
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from .._core.errors import DeployError, did_you_mean
@@ -40,7 +40,7 @@ def rehearse(release: Release, memo: Memo, findings: Findings) -> None:
     load_configs = not memo.read_only or all(os.path.isfile(config) for config in configs)
     script = inspect.getsource(rehearsal_script)
     contents = [sha256_of(config) if os.access(config, os.R_OK) else None for config in configs]
-    question = ["rehearsal", script, asdict(launch), runtime.identity(), contents]
+    question = ["rehearsal", script, asdict(replace(launch, followers=None)), runtime.identity(), contents]
     try:
         memo.recall(question, lambda: _perform(release, script, load_configs, memo.read_only))
     except DeployError as error:

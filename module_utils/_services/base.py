@@ -9,8 +9,10 @@ import re
 import sys
 import time
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from .._core.errors import DeployError
+from .._core.ranks import Follower
 from .._host.impersonation import as_user
 from .._host.ports import listens
 from .._host.processes import Process
@@ -27,6 +29,17 @@ _LONGEST_SHEBANG = 256
 def if_possible() -> contextlib.suppress:
     """For bookkeeping, which must never stand between a host and its server. The disk may be full or read-only."""
     return contextlib.suppress(OSError, DeployError)
+
+
+@dataclass(frozen=True)
+class RankFault:
+    follower: Follower
+    problem: str
+    is_reachable: bool = True
+    excerpt: str = ""
+
+    def __str__(self) -> str:
+        return self.problem
 
 
 class Service(abc.ABC):
@@ -84,6 +97,17 @@ class Service(abc.ABC):
     def drift(self) -> list[str]:
         """Say what someone has done to the files that run a server of ours, and how to mend it."""
         return []
+
+    def failed_followers(self, with_logs: bool = False) -> list[RankFault]:
+        """This and the next two are for the head of a model group."""
+        return []
+
+    def await_followers(self, timeout: float) -> None:  # noqa: B027
+        """Raise RankUnreachable unless all that it needs can be reached by then."""
+
+    def check_followers(self) -> tuple[list[int | None], list[str]]:
+        """Return the VRAM that each has taken since its start, and warnings. Raise if one does not pass."""
+        return [], []
 
     def forget(self) -> None:
         """Take away what we keep for this release outside dflash_root. An adopted server is left as it is."""

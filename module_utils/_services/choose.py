@@ -1,9 +1,11 @@
 """Which kind of service runs a release."""
 
+import functools
 import os
 
 from .._core.errors import DeployError
 from .._host import systemd
+from .._records.group import Group
 from .._records.instance import Instance
 from .._records.release import Release
 from .adopted_container import AdoptedContainer, AdoptedContainerUnit
@@ -11,6 +13,7 @@ from .adopted_process import AdoptedProcess
 from .adopted_program import AdoptedProgram
 from .adopted_unit import AdoptedUnit
 from .base import Service
+from .leading import Leading
 from .own_container import ContainerUnit, SupervisedContainer
 from .own_unit import OwnUnit
 from .supervised import Supervised
@@ -27,8 +30,23 @@ _SERVICES: dict[str, type[Service]] = {
 _WITH_AN_IMAGE: dict[str, type[Service]] = {"systemd": ContainerUnit, "supervisord": SupervisedContainer}
 
 
+def _kind_of(release: Release) -> type[Service]:
+    return (_WITH_AN_IMAGE if release.launch.image else _SERVICES)[release.runner]
+
+
+@functools.cache
+def _leading(kind: type[Service]) -> type[Service]:
+    return type(f"Leading{kind.__name__}", (Leading, kind), {})
+
+
 def service_for(instance: Instance, release: Release) -> Service:
-    return (_WITH_AN_IMAGE if release.launch.image else _SERVICES)[release.runner](instance, release)
+    """On the head of a model group, it stands for every rank."""
+    spans_hosts = release.rank[1] > 1 and Group.led_by(instance)
+    return (_leading(_kind_of(release)) if spans_hosts else _kind_of(release))(instance, release)
+
+
+def own_part(instance: Instance, release: Release) -> Service:
+    return _kind_of(release)(instance, release)
 
 
 def choose_manager(wanted: str) -> str:

@@ -21,9 +21,10 @@ from .._controller import ansible_internals, libraries, progress
 from .._controller.host_run import HostRun, Step, runs_of
 from .._controller.prompts import read_prompts, sample
 from .._controller.settings import SECRET_VARIABLES, checked, read_api_key
+from .._fleet.groups import without_followers
 from .._fleet.rollout import is_halted
 from .._reporting import report
-from .._reporting.summary import host_row, refused_row
+from .._reporting.summary import follower_row, host_row, refused_row
 
 _REPORTED = ("deploy", "rollback", "remove", "stop", "start", "restart", "bench", "tune")
 # No task names the key, so no output can show it.
@@ -108,8 +109,11 @@ class Action(ActionBase):
     def rows_of(self, runs: Mapping[str, HostRun], is_refused: bool = False) -> dict[str, Json]:
         if is_refused:
             return {host: refused_row(run) for host, run in runs.items()}
-        halted = is_halted(runs[self.host].settings, runs.values(), len(self._variables["ansible_play_hosts_all"]))
-        return {host: host_row(run, halted, self._task.check_mode) for host, run in runs.items()}
+        heads = without_followers(runs)
+        chosen = len(self._variables["ansible_play_hosts_all"]) - (len(runs) - len(heads))
+        halted = is_halted(runs[self.host].settings, heads.values(), chosen)
+        rows = {host: host_row(run, halted, self._task.check_mode) for host, run in runs.items()}
+        return {host: follower_row(run, rows[host], rows.get(str(run.settings.head))) for host, run in runs.items()}
 
     def leave_report(self, runs: Mapping[str, HostRun], is_refused: bool = False) -> str | None:
         """Return the page's path. A later report of the same deploy takes this one's place."""

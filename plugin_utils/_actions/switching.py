@@ -14,6 +14,7 @@ from ...module_utils._core.serial import from_json, to_json
 from ...module_utils._operations.delegated_hooks import HookCall
 from ...module_utils._records.release import describe
 from .._controller import ansible_internals
+from .._controller.host_run import HostRun
 from .action import Action
 
 _RETRY_INTERVAL = 3
@@ -28,6 +29,10 @@ class Switching(Action):
         return Outcome.from_result(result)
 
     def work(self, arguments: Json, variables: Json) -> Json:
+        if (head := self.settings.head) and self.module != "remove":
+            return Outcome("follows", changed=False, note=f"Its head, {head}, switches it.").as_result()
+        if head and (run := HostRun.of(head)) and run.failure and self.settings.rollback_to != "nothing":
+            raise DeployError(f"Its head, {head}, has failed, so nothing was removed here.")
         # A host that is dead from the start is reported at once.
         self._reach()
         batch = [from_json(BatchHost, each) for each in arguments.pop("batch", [])]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ...module_utils._core.files import Json, read_record, short_digest, write_record
+from ...module_utils._core.ranks import Joined, Lead
 from ...module_utils._core.results import Outcome, StagedRelease
 from ...module_utils._core.serial import from_json, to_json
 from ...module_utils._core.settings import Settings
@@ -40,6 +41,9 @@ class HostRun:
     config_fields: Json | None = None
     guessed: list[str] | None = None
     plan: StagedRelease | None = None
+    # Of a model group's head, and of a follower. The second holds a key.
+    lead: Lead | None = None
+    joined: Joined | None = None
     # The warning that another user could replace what root runs.
     permissions: str | None = None
     # It was rolled back because the rollout halted.

@@ -7,13 +7,15 @@ from pathlib import Path
 
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json, holds, read_at_most, write_atomically
+from ...module_utils._core.ranks import group_port
 from ...module_utils._engines.client import with_port
 from .._controller.host_run import HostRun
 from .overview import host_entry
 from .text import details
 
 _MOST_BYTES = 100_000_000
-_Key = tuple[str, str]
+# A host, an instance, and "ranks" for the metrics of a model group.
+_Key = tuple[str, str, str]
 
 
 def update_targets(runs: Mapping[str, HostRun], hostvars: Json, fleet: Collection[str], check_mode: bool) -> Json:
@@ -23,21 +25,24 @@ def update_targets(runs: Mapping[str, HostRun], hostvars: Json, fleet: Collectio
     entries, lines = {}, []
     for name, run in runs.items():
         host = host_entry(run)
-        key, problem = (name, run.settings.instance), host["problem"]
+        key, problem = (name, run.settings.instance, ""), host["problem"]
         if not problem:
             groups.pop(key, None)
+            groups.pop(of_ranks := (name, run.settings.instance, "ranks"), None)
             current = next((each for each in host["releases"] if each["role"] == "current"), None)
             # SGLang has no /metrics unless it was asked for them, and would count as down.
-            if current and not current["adopted"] and not current.get("stopped"):
+            if current and not current["adopted"] and not current.get("stopped") and not run.settings.place:
                 try:
                     groups[key] = _group(key, current, hostvars[name])
+                    if run.settings.group_hosts:
+                        watcher = {**current, "port": group_port(run.settings.instance), "tls": False}
+                        groups[of_ranks] = _group(of_ranks, watcher, hostvars[name])
                 except DeployError as error:
                     problem = str(error)
         target = groups[key]["targets"][0] if key in groups else None
         entries[name] = {"reachable": host["reachable"], "target": target, "problem": problem}
-        lines.append(
-            f"{name}: {target or 'left out'}{'' if target or problem else ', since no release of ours runs there'}"
-        )
+        reason = f"it follows {run.settings.head}" if run.settings.head else "no release of ours runs there"
+        lines.append(f"{name}: {target or 'left out'}{'' if target or problem else f', since {reason}'}")
         lines += details({"problem": [problem]})
     content = f"{json.dumps([groups[key] for key in sorted(groups)], indent=2)}\n".encode()
     changed = not holds(path, content)
@@ -50,7 +55,11 @@ def update_targets(runs: Mapping[str, HostRun], hostvars: Json, fleet: Collectio
 def _read(path: Path) -> dict[_Key, Json]:
     try:
         groups = json.loads(read_at_most(path, _MOST_BYTES))
-        return {(group["labels"]["host"], group["labels"]["dflash_instance"]): group for group in groups}
+        return {
+            (each["host"], each["dflash_instance"], each.get("dflash_metrics", "")): group
+            for group in groups
+            for each in [group["labels"]]
+        }
     except FileNotFoundError:
         return {}
     except (ValueError, KeyError, TypeError):
@@ -78,4 +87,4 @@ def _group(key: _Key, release: Json, variables: Json) -> Json:
         )
     target = with_port(address, release["port"])
     labels = {"host": key[0], "dflash_instance": key[1], "__scheme__": "https" if release["tls"] else "http"}
-    return {"targets": [target], "labels": labels}
+    return {"targets": [target], "labels": labels | ({"dflash_metrics": key[2]} if key[2] else {})}

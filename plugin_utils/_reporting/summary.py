@@ -44,6 +44,21 @@ def host_row(run: HostRun, is_halted: bool = False, check_mode: bool = False) ->
     return {"guessed": run.guessed, "problem": None, "permissions": run.permissions, **plan, **ending}
 
 
+def follower_row(run: HostRun, own: Json, head: Json | None) -> Json:
+    """A follower ends as its head does, unless it has had a failure or an operation of its own."""
+    if head is None or run.failure or (run.last_switch and run.settings.operation in ("remove", "bench")):
+        return own
+    rank, taken = run.joined.follower.rank if run.joined else 0, head.get("followers_vram_mib")
+    return {
+        **own,
+        "result": head["result"],
+        "serving": f"with {run.settings.head}",
+        "vram_mib": taken[rank - 1] if taken and rank else None,
+        "problem": head["problem"] and f"It switches with its head, {run.settings.head}: {head['problem']}",
+        "msg": None,
+    }
+
+
 def refused_row(run: HostRun) -> Json:
     problem = run.refusal or "Another host's settings were refused, so the run did not begin."
     return {"guessed": None, "result": "refused", "problem": problem}

@@ -9,12 +9,9 @@ from tests.support import engines, training
 from tests.support.containers import IMAGE, ContainerHost, container_lab
 from tests.support.gpus import STANDINS
 from tests.support.scene import SGLANG
-from tests.support.tiny import START_TIMEOUT, random_drafter, shares, tiny_controller
+from tests.support.tiny import BEYOND_IT, START_TIMEOUT, random_drafter, shares, tiny_controller
 
 pytestmark = [pytest.mark.vllm, pytest.mark.hosts, pytest.mark.slow]
-
-# The stand-in can do what a model of 135M parameters cannot.
-BEYOND_IT = ["tool_calls", "required_tool_calls", "json_schema", "images", "reasoning"]
 
 
 @pytest.fixture

@@ -45,3 +45,22 @@ tests:
         exp_alerts:
           - exp_labels: {host: full, dflash_instance: default, severity: warning}
             exp_annotations: {summary: "full has a full KV cache, so requests wait. Add hosts, or lower max-num-seqs."}
+
+  - name: a rank that is down or keeps failing is named, and one that has healed is not
+    interval: 1m
+    input_series:
+      - {series: 'dflash_rank_up{host="a", rank="1", rank_host="b"}', values: 1x5 0x10}
+      - {series: 'dflash_rank_up{host="a", rank="2", rank_host="c"}', values: 1x5 0 1x10}
+      - {series: 'dflash_rank_failures_total{host="a", rank="2", rank_host="c"}', values: 0x5 1x10}
+      - {series: 'dflash_rank_failures_total{host="d", rank="1", rank_host="e"}', values: 0+1x15}
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: DFlashRankDown
+        exp_alerts:
+          - exp_labels: {host: a, rank: "1", rank_host: b, severity: critical}
+            exp_annotations: {summary: "Rank 1 (b) is down, so a cannot serve. Run status.yml."}
+      - eval_time: 10m
+        alertname: DFlashRankKeepsFailing
+        exp_alerts:
+          - exp_labels: {host: d, rank: "1", rank_host: e, severity: critical}
+            exp_annotations: {summary: Rank 1 (e) keeps failing. Run logs.yml.}

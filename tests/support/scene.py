@@ -19,7 +19,7 @@ from tests.support.lab_hosts import PORT
 SGLANG = ["/usr/bin/python3", "-m", "sglang.launch_server", "--model-path", "/srv/target", "--host", "0.0.0.0"]
 INSTANCE = "/opt/dflash/instances/default"
 _OPERATORS_FILES = "find /srv /etc/systemd/system/sglang.service /etc/shop -type f -exec sha256sum {} + | sort"
-_ENGINE_PROCESSES = "ps -eo args | grep -E 'sglang[.]launch_server|vllm[ ]serve|^sglang::|^VLLM::'"
+ENGINE_PROCESSES = "ps -eo args | grep -E 'sglang[.]launch_server|vllm[ ]serve|^sglang::|^VLLM::'"
 
 # An rsync that can be held after 100 kB, and that damages what it has received, as often as a test has ordered.
 _RSYNC = f"""#!/usr/bin/python3
@@ -52,6 +52,12 @@ exec /usr/bin/systemctl "$@"
 """
 
 
+def install_wrappers(root):
+    for name, script in (("rsync", _RSYNC), ("systemctl", _SYSTEMCTL)):
+        (root / "usr/local/bin" / name).write_text(script)
+        (root / "usr/local/bin" / name).chmod(0o755)
+
+
 class Scene:
     def __init__(self, host, controller, folder):
         self.host, self.lab, self.controller = host, host.lab, controller
@@ -59,9 +65,7 @@ class Scene:
         self._drafter = controller.group["dflash_drafter"]
         # The lab's own ssh settings notice a dead link in 10 s.
         controller.group["ansible_ssh_args"] = "-o ControlMaster=auto -o ControlPersist=60s"
-        for name, script in (("rsync", _RSYNC), ("systemctl", _SYSTEMCTL)):
-            (self.path("/usr/local/bin") / name).write_text(script)
-            (self.path("/usr/local/bin") / name).chmod(0o755)
+        install_wrappers(self.path("/"))
 
     def start_old_server(self, fault, by_hand):
         env = {"PYTHONPATH": STANDINS, "STANDIN_FAULT": fault}
@@ -120,7 +124,7 @@ class Scene:
         self._await_client(engine)
         current = self.instance.current()
         assert (current.engine if current else "sglang") == engine
-        server_and_worker = self.host.sh(_ENGINE_PROCESSES).lower().splitlines()
+        server_and_worker = self.host.sh(ENGINE_PROCESSES).lower().splitlines()
         assert [engine in line for line in server_and_worker] == [True, True], server_and_worker
         at_boot = {path.name for path in self.path("/etc/systemd/system/multi-user.target.wants").iterdir()}
         units = {"sglang.service": "sglang", "dflash-vllm-default.service": "vllm"}

@@ -8,6 +8,8 @@ from tests.support.lab_hosts import lab_controller
 from tests.support.models import drafter_shapes, write_weights
 
 START_TIMEOUT = 600
+# A stand-in can do what a model of 135M parameters cannot.
+BEYOND_IT = ["tool_calls", "required_tool_calls", "json_schema", "images", "reasoning"]
 
 
 def shares(runtime):

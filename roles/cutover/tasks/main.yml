@@ -33,7 +33,7 @@
         settings: "{{ __dflash }}"
       register: __dflash_outcome
       when:
-        - __dflash_release is defined and __dflash_release.outcome is none
+        - __dflash_release.id is defined and __dflash_release.outcome is none
         - not __dflash_release.deferred | default(false)
         - __dflash_canary is skipped and not __dflash_batch.halted
   always:

@@ -149,6 +149,9 @@ dflash_keep_releases: 5
 # before it reads the inventory's variables.
 dflash_hosts: gpu_hosts
 
+# Hosts with the same value serve one model together. The first in the inventory is the head.
+dflash_model_group: null
+
 # Batch sizes, as for Ansible's serial. The first chosen host's value counts.
 dflash_serial:
   - '1'

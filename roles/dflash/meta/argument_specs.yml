@@ -204,6 +204,9 @@ argument_specs:
           chooses a play''s hosts before it reads the inventory''s variables.'
         type: str
         default: gpu_hosts
+      dflash_model_group:
+        description: Hosts with the same value serve one model together. The first in the inventory is the head.
+        type: str
       dflash_serial:
         description: Batch sizes, as for Ansible's serial. The first chosen host's value counts.
         type: list

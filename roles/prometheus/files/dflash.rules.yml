@@ -12,6 +12,22 @@ groups:
         annotations:
           summary: "{{ $labels.host }} does not answer. Run status.yml and logs.yml."
 
+      - alert: DFlashRankDown
+        expr: dflash_rank_up == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Rank {{ $labels.rank }} ({{ $labels.rank_host }}) is down, so {{ $labels.host }} cannot serve. Run status.yml."
+
+      - alert: DFlashRankKeepsFailing
+        # The head starts the group again each time, so the alert above would never last.
+        expr: increase(dflash_rank_failures_total[30m]) > 2
+        labels:
+          severity: critical
+        annotations:
+          summary: "Rank {{ $labels.rank }} ({{ $labels.rank_host }}) keeps failing. Run logs.yml."
+
       - alert: DFlashAcceptanceCollapsed
         # A few drafts prove nothing, so an idle server never fires.
         expr: |

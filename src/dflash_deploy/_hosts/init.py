@@ -23,6 +23,7 @@ from .board import printable
 from .commands import end
 from .inventory_file import InventoryFile
 from .invocation import Dumper, extra_values, group_for, hosts_named, literally, playbook_for, settings_given
+from .model_groups import in_model_groups
 from .watching import Watch
 
 # The options that say how a host is reached, and so belong in its inventory.
@@ -44,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     for name in filter(hosts.__contains__, existing.hosts if existing else ()):
         raise DeployError(f"{name} exists already in {path}, which was left as it is. Name another with --output.")
     shared, notes = _given(arguments)
-    found = _survey(arguments, existing, shared)
+    found = in_model_groups(_survey(arguments, existing, shared))
     if existing:
         text = _entries(hosts, found, shared, _inherited(existing), is_added=True)
         existing.add(text)
@@ -142,6 +143,8 @@ def _entries(
     for name, survey in found.items():
         own = {**_on_host(survey, given, inherited), **(given if is_added else {}), **hosts[name]}
         own |= _merged(survey, given)
+        if survey.get("group") and "dflash_model_group" not in given:
+            own["dflash_model_group"] = survey["group"]["name"]
         if is_added:
             flags = (f"{each}_remote_src" for each in _MODELS if each in given)
             own = {**{flag: False for flag in flags if flag in inherited}, **own}
@@ -193,12 +196,16 @@ def _described(survey: Json) -> Iterator[str]:
     yield ", ".join(f"{count} x {name}" for name, count in cards.items()) or survey["no_gpus"] or "No GPU."
     for server in survey["servers"]:
         yield f"{server['engine']} on port {server['port']}, as {server['user']}: {server['model']}"
+    if group := survey.get("group"):
+        yield f"It is rank {group['rank']} of its model. Rank 0, the head, must come first."
     if live := survey.get("live"):
         yield f"Its settings are those of its release {live['release']}."
     yield from _cautions(survey)
 
 
 def _cautions(survey: Json) -> Iterator[str]:
+    if missing := survey.get("ranks_missing"):
+        yield f"Its model spans {missing} more hosts than were found. Give them the same dflash_model_group."
     if survey.get("is_unreadable"):
         yield "Only root can read how it was deployed. To get those settings, delete its entry and run init --become."
     for name in (survey.get("live") or {}).get("left_out", ()):

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from standin import lifecycle
 from standin.engine import Engine, add_parser_flags, prometheus
+from standin.ranks import Ranks
 
 VERSION = "1.0.1"
 
@@ -31,10 +32,12 @@ class Sglang(Engine):
             root=options.served_model_name,
             keys=[options.api_key] if options.api_key else [],
             context=options.context_length,
-            gpu_count=options.tp_size,
+            gpu_count=max(options.tp_size // options.nnodes, 1),
             options=options,
             limit=options.max_running_requests or 256,
         )
+        if options.nnodes > 1:
+            self.ranks = Ranks(options.node_rank, options.nnodes, *options.dist_init_addr.split(":"), "sglang")
 
     def load(self):
         print(f"[{time.strftime('%F %T')}] Loading {self.options.model_path} on {self.gpu_count} device(s)")
@@ -82,6 +85,9 @@ def main():
     parser.add_argument("--api-key")
     parser.add_argument("--context-length", type=int)
     parser.add_argument("--tp-size", "--tp", "--tensor-parallel-size", type=int, default=1)
+    parser.add_argument("--nnodes", type=int, default=1)
+    parser.add_argument("--node-rank", type=int, default=0)
+    parser.add_argument("--dist-init-addr")
     parser.add_argument("--max-running-requests", type=int)
     parser.add_argument("--dtype", default="auto")
     parser.add_argument("--enable-metrics", action="store_true")

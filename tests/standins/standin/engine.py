@@ -23,7 +23,7 @@ WORDS = ("This", "answer", "comes", "from", "a", "stand-in.")
 
 
 class Engine:
-    owner = worker_title = ready_line = worker = None
+    owner = worker_title = ready_line = worker = ranks = None
     reasoning_field = None
     shortens_answers = False  # Or else it refuses a request whose answer may not fit.
     drains = True  # Or else SIGTERM aborts open requests.
@@ -95,6 +95,8 @@ class Engine:
         read = len(prompt.split()) + (0 if faults.active("drop-images") else IMAGE_TOKENS * images)
         tokens = request.get("max_tokens") or DEFAULT_MAX_TOKENS
         holds.wait_at(f"{self.owner}-{'chat' if chat else 'completion'}")
+        if self.ranks:
+            self.ranks.step()
         crowd = self.open_requests
         seconds = 1 if prompt == "Take your time." else faults.delay()
         if pace := os.environ.get("STANDIN_STEP"):

@@ -17,7 +17,11 @@ def run(engine):
     engine.worker = worker.start(engine.worker_title, engine.gpu_count)
     try:
         holds.wait_at(f"{engine.owner}-load")
-        if not faults.active("hang-at-start"):
+        if engine.ranks:
+            engine.ranks.join()
+        if engine.ranks and engine.ranks.number:
+            threading.Thread(target=engine.ranks.follow, daemon=True).start()
+        elif not faults.active("hang-at-start"):
             server = web.listen(engine)
             print(engine.ready_line)
             threading.Thread(target=server.serve_forever, daemon=True).start()

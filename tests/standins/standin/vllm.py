@@ -8,6 +8,7 @@ import os
 from . import faults, lifecycle
 from .drafter import Drafter
 from .engine import Engine, add_parser_flags, prometheus, refusal
+from .ranks import Ranks
 
 VERSION = os.environ.get("STANDIN_VERSION", "0.35.0")
 RELEASE = tuple(int(part) for part in VERSION.split(".")[:2])
@@ -29,7 +30,7 @@ class Vllm(Engine):
             root=options.model,
             keys=options.api_key or [key for key in [os.environ.get("VLLM_API_KEY")] if key],
             context=options.max_model_len,
-            gpu_count=options.tensor_parallel_size,
+            gpu_count=options.tensor_parallel_size // options.nnodes,
             options=options,
             limit=options.max_num_seqs * options.data_parallel_size,
         )
@@ -37,6 +38,7 @@ class Vllm(Engine):
         self.per_request = options.per_request not in (None, "none")
         self._reports = not faults.active("no-metrics")
         self.drains = options.shutdown_timeout > 0
+        self.ranks = _ranks(options)
 
     def load(self):
         log("vLLM server version %s, serving model %s", VERSION, self.root)
@@ -96,6 +98,17 @@ class Vllm(Engine):
         }
 
 
+def _ranks(options):
+    alike = [options.model, options.speculative_config, options.max_model_len, options.max_num_seqs]
+    if local := options.data_parallel_size_local:
+        place = (options.data_parallel_start_rank // local, options.data_parallel_size // local)
+        ranks = Ranks(*place, options.data_parallel_address, 29550, alike)
+    else:
+        ranks = Ranks(options.node_rank, options.nnodes, options.master_addr, options.master_port, alike)
+    assert options.headless == bool(ranks.number), "only a follower is --headless"
+    return ranks if ranks.hosts > 1 else None
+
+
 def log(message, *values):
     """A test looks for each message in vLLM's source."""
     print(f"(APIServer pid={os.getpid()}) INFO {message % values}")
@@ -114,6 +127,14 @@ def main():
     parser.add_argument("--max-model-len", type=int)
     parser.add_argument("--tensor-parallel-size", "-tp", type=int, default=1)
     parser.add_argument("--data-parallel-size", "-dp", type=int, default=1)
+    parser.add_argument("--data-parallel-size-local", type=int)
+    parser.add_argument("--data-parallel-start-rank", type=int, default=0)
+    parser.add_argument("--data-parallel-address")
+    parser.add_argument("--nnodes", type=int, default=1)
+    parser.add_argument("--node-rank", type=int, default=0)
+    parser.add_argument("--master-addr", default="127.0.0.1")
+    parser.add_argument("--master-port", default=29501)
+    parser.add_argument("--headless", action="store_true")
     parser.add_argument("--max-num-seqs", type=int, default=256)
     parser.add_argument("--speculative-config", type=json.loads)
     parser.add_argument(PER_REQUEST, dest="per_request", choices=["none", "summary", "detailed"])
