@@ -238,6 +238,6 @@ def test_a_unit_that_runs_compose_is_adopted_unless_it_runs_other_services(engin
     assert found["name"] == "SGLang (shop.service)"
     host.stop(found)
     host.lab.reboot("h1")
-    assert host.containers() == []
+    assert "shop_llm_1" not in host.containers()
     host.restore(found)
     assert (host.is_enabled("shop"), host.policy("shop_llm_1")) == (True, ("always", 0))

@@ -1,6 +1,7 @@
 """One model on several lab hosts, with stand-in engines."""
 
 import json
+import shutil
 import time
 
 import pytest
@@ -10,9 +11,11 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import
 from tests.standins.standin.faults import ROOT_CAUSE
 from tests.support.balancers import HAPROXY, haproxy_command, under_load
 from tests.support.command import command
+from tests.support.containers import IMAGE, ContainerHost, container_lab
+from tests.support.gpus import STANDINS
 from tests.support.lab import CONTROLLER, SCRIPT, why_unavailable
-from tests.support.lab_hosts import PORT
-from tests.support.model_groups import model_groups
+from tests.support.lab_hosts import PORT, lab_controller
+from tests.support.model_groups import ModelGroup, model_groups
 
 pytestmark = [pytest.mark.hosts, pytest.mark.slow, pytest.mark.skipif(why_unavailable(), reason=f"{why_unavailable()}")]
 
@@ -94,7 +97,7 @@ def test_what_would_fail_is_refused_before_any_stop(pair):
     del hosts["h2"]["dflash_vllm_env"]
     follower.sh("cp -a /srv/kept/. /srv/target")
 
-    head.sh("ip rule add to 10.77.0.2 ipproto tcp sport 32768-65535 dport 32768-65535 prohibit")
+    follower.sh("ip rule add to 10.77.0.1 ipproto 6 sport 32768-65535 dport 32768-65535 prohibit")
     controller.deploy().failed("Rank 1 (h2): It cannot reach 10.77.0.1", "Open the firewall")
     assert (head.pid(), group.generates()) == (pid, "sglang")
     controller.run("remove.yml").succeeded()
@@ -197,3 +200,22 @@ def test_init_finds_the_groups_and_two_roll_behind_haproxy(tmp_path):
             controller.hosts["h2"]["dflash_vllm_env"] = {"STANDIN_VERSION": "0.34.0"}
             run = controller.deploy(dflash_max_failures=1).failed()
         assert [run.row(name)["result"] for name in lab.hosts] == ["FAILED", "FAILED", "deployed", "deployed"]
+
+
+def test_a_group_runs_in_containers(tmp_path, target, drafter):
+    with container_lab().up(2, [STANDINS]) as lab:
+        hosts = [ContainerHost(lab, "podman", name=name).add_gpus() for name in lab.hosts]
+        for host in hosts:
+            shutil.copytree(target, lab.root(host.name) / "srv/target")
+            host.add_image()
+        group = ModelGroup(hosts).start_sglang()
+        settings = {"dflash_vllm_image": IMAGE, "dflash_container_args": hosts[0].arguments, "dflash_model_group": "a"}
+        controller = lab_controller(lab, tmp_path, dflash_drafter=drafter, **settings)
+
+        controller.deploy().succeeded()
+        lab.reboot("h2")
+
+        group.ends_with("vllm")
+        assert [host.containers("--all") for host in hosts] == [["dflash-vllm-default"]] * 2
+        controller.rollback().succeeded()
+        group.ends_with("sglang")
