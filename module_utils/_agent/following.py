@@ -44,8 +44,12 @@ class _Orders:
         except (DeployError, OSError) as error:
             return {"error": redact(str(error), self.instance.secrets())}
 
+    def _has(self, release_id: str) -> bool:
+        """A host that has been rebuilt lacks those that its head still names."""
+        return release_id.isalnum() and self.instance.release_file(release_id).exists()
+
     def _service(self, release_id: str) -> Service:
-        if not release_id.isalnum() or not self.instance.release_file(release_id).exists():
+        if not self._has(release_id):
             raise DeployError(f"It has no record of its release {release_id}. Deploy to the whole group again.")
         return service_for(self.instance, self.instance.release(release_id))
 
@@ -65,7 +69,7 @@ class _Orders:
             raise DeployError(f"It cannot reach {address} on port {port} ({error}).") from error
 
     def look(self, release_id: str) -> Json:
-        return {"process": identity_of(self._service(release_id).main_process())}
+        return {"process": identity_of(self._service(release_id).main_process()) if self._has(release_id) else None}
 
     def excerpt(self, release_id: str) -> Json:
         service = self._service(release_id)
@@ -80,7 +84,8 @@ class _Orders:
         return {"mib": mib, "warnings": warnings}
 
     def stop(self, release_id: str) -> None:
-        _stop(self._service(release_id))
+        if self._has(release_id):
+            _stop(self._service(release_id))
 
     def stop_all(self) -> None:
         for service in self._services():
@@ -94,10 +99,15 @@ class _Orders:
         return {"process": identity_of(service.start(seconds))}
 
     def _strays(self, release_id: str | None, stopped: Json | None) -> list[Service]:
-        """Of the operator's own servers, only one that is in the way of ours or is to be stopped."""
+        """The operator's own server is stopped only as the record changes. One that they start later is left."""
         is_ours = release_id is not None and not self._service(release_id).release.adopted
+        ends_theirs = (is_ours or stopped) and not self._is_recorded(release_id, stopped)
         others = (each for each in self._services() if stopped or each.release.id != release_id)
-        return [each for each in others if (is_ours or stopped or not each.release.adopted) and each.main_process()]
+        return [each for each in others if (ends_theirs or not each.release.adopted) and each.main_process()]
+
+    def _is_recorded(self, release_id: str | None, stopped: Json | None) -> bool:
+        state = self.instance.state()
+        return state.current == self._current(release_id) and bool(state.stopped) == bool(stopped)
 
     def _current(self, release_id: str | None) -> str | None:
         """The operator's server stays on the record as it was last found here, which the head may not have heard."""
@@ -106,17 +116,17 @@ class _Orders:
         return current.id if current and current.adopted and is_theirs else release_id
 
     def is_settled(self, release_id: str | None, stopped: Json | None) -> Json:
-        state = self.instance.state()
-        is_recorded = state.current == self._current(release_id) and bool(state.stopped) == bool(stopped)
-        return {"is_settled": is_recorded and not self._strays(release_id, stopped)}
+        return {"is_settled": self._is_recorded(release_id, stopped) and not self._strays(release_id, stopped)}
 
     def settle(self, release_id: str | None, stopped: Json | None, kept: list[str], seconds: float) -> None:
         for service in self._strays(release_id, stopped):
             _stop(service)
         current = self._current(release_id)
-        if current and release_id and not stopped:
+        if current and release_id and not stopped and not self._is_recorded(release_id, stopped):
             self._service(current).start(seconds)
-        earlier = [each.id for each in self.instance.releases() if each.id in kept and each.id != current]
+        earlier = [
+            each.id for each in self.instance.releases() if (each.adopted or each.id in kept) and each.id != current
+        ]
         state = State(current, earlier, stopped=Stopped(**stopped) if stopped else None)
         settle_boot(self.instance, state)
         self.instance.save_state(state)

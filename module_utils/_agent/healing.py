@@ -20,8 +20,9 @@ from .._records.release import Release
 from .._records.state import Pending
 from .._services.base import RankFault, Service
 from .._services.choose import own_part, service_for
+from .._services.in_place import in_place_of
 from .._services.leading import settle_followers, unsettled_followers
-from .rank_metrics import RankMetrics
+from .rank_metrics import UNKNOWN, RankMetrics
 
 _INTERVAL = 2
 # vLLM itself waits as long for one step.
@@ -29,6 +30,8 @@ _LONGEST_SILENCE = 300
 # With a follower out of reach as well, silence is no longer in doubt.
 _CUT_OFF_SILENCE = 30
 _PROBE_AFTER = 10
+_SETTLE_PAUSE = 10
+_PURPOSE = "the group's watcher"
 _FIRST_PAUSE, _LONGEST_PAUSE = 5, 120
 
 
@@ -70,6 +73,7 @@ class Watcher:
         self._pulse: Pulse | None = None
         self._cut_off_since: float | None = None
         self._pause, self._restart_at = _FIRST_PAUSE, 0.0
+        self._settle_at = 0.0
         self._metrics = RankMetrics(group)
 
     def run(self) -> None:
@@ -87,15 +91,31 @@ class Watcher:
         if state.pending:
             self._end_doomed_start(state.pending)
             return
-        if unsettled_followers(self._instance):
-            with self._instance.lock.held("the group's watcher"):
-                if self._instance.state().pending is None:
-                    settle_followers(self._instance)
+        if time.monotonic() >= self._settle_at and unsettled_followers(self._instance):
+            self._settle()
         release = self._instance.serving()
         is_ours = release is not None and bool(release.launch.followers)
         self._metrics.offer_on(release.endpoint.listen if release and is_ours else None)
         if release and is_ours:
             self._heal(release)
+
+    def _settle(self) -> None:
+        """A follower whose disk is broken must not keep the group from healing."""
+        try:
+            with self._instance.lock.held(_PURPOSE):
+                if self._is_as_recorded():
+                    settle_followers(self._instance)
+        except DeployError as error:
+            print(error, flush=True)
+        self._settle_at = time.monotonic() + _SETTLE_PAUSE
+
+    def _is_as_recorded(self) -> bool:
+        """A server that the operator has started, or a rollback that could not be recorded, is not ours to undo."""
+        state, current = self._instance.state(), self._instance.current()
+        if state.pending or current is None:
+            return state.pending is None
+        is_started_by_hand = state.stopped and own_part(self._instance, current).main_process()
+        return not is_started_by_hand and not in_place_of(self._instance, current)
 
     def _end_doomed_start(self, pending: Pending) -> None:
         """Without this, a cutover would wait out its timeouts on a head whose follower has gone."""
@@ -124,7 +144,7 @@ class Watcher:
         if not causes and not is_head_up:
             causes[0] = f"Rank 0 ({self._group.head}) has exited, or its host has rebooted."
         elif not causes and silence > self._longest_silence(release):
-            causes[0] = f"No rank has exited, but the group has generated nothing for {silence:.0f} s."
+            causes[UNKNOWN] = f"No rank has exited, but the group has generated nothing for {silence:.0f} s."
         self._metrics.down = set(causes)
         if not causes and self._pulse.has_answered:
             self._pause = _FIRST_PAUSE
@@ -143,11 +163,11 @@ class Watcher:
         return _PROBE_AFTER + min(gate.timeout if gate else _LONGEST_SILENCE, _LONGEST_SILENCE)
 
     def _act(self, release: Release, started: Started, causes: dict[int, str], service: Service, restart: bool) -> None:
-        with self._instance.lock.held("the group's watcher"):
+        with self._instance.lock.held(_PURPOSE):
             state = self._instance.state()
             # A whole cutover may have passed since the look.
             is_same = Started.of(self._instance, release.id).processes == started.processes
-            if state.pending or state.serving != release.id or not is_same:
+            if state.serving != release.id or not is_same or not self._is_as_recorded():
                 return
             said = f"Its ranks were {'started again' if restart else 'stopped'} at {now()}. {' '.join(causes.values())}"
             print(said, flush=True)

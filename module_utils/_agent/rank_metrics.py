@@ -12,6 +12,9 @@ from http.server import BaseHTTPRequestHandler
 from .._core.waiting import in_background
 from .._records.group import Group
 
+# The rank at fault, when the group hangs and none has exited.
+UNKNOWN = -1
+
 
 class RankMetrics:
     def __init__(self, group: Group) -> None:
@@ -22,7 +25,7 @@ class RankMetrics:
         self._address: str | None = None
 
     def text(self) -> str:
-        hosts = {0: self._group.head, **{each.rank: each.host for each in self._group.followers}}
+        hosts = {0: self._group.head, **{each.rank: each.host for each in self._group.followers}, UNKNOWN: "unknown"}
         lines = []
         for name, kind, value in (
             ("dflash_rank_up", "gauge", lambda rank: int(rank not in self.down)),
@@ -30,7 +33,7 @@ class RankMetrics:
         ):
             lines += [f"# TYPE {name} {kind}"]
             lines += [
-                f'{name}{{rank="{rank}",rank_host={json.dumps(host, ensure_ascii=False)}}} {value(rank)}'
+                f'{name}{{rank="{"unknown" if rank == UNKNOWN else rank}",rank_host={json.dumps(host, ensure_ascii=False)}}} {value(rank)}'
                 for rank, host in hosts.items()
             ]
         return "\n".join([*lines, ""])

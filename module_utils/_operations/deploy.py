@@ -21,6 +21,7 @@ from .._services.choose import service_for
 from .delegated_hooks import needs_take_out, require_take_out
 from .survey import survey
 from .switching import (
+    answers,
     earlier_call,
     ensure_in_service,
     finish_earlier,
@@ -95,7 +96,7 @@ def _passed_first(report: Outcome, spare: list[Gpu]) -> str:
 
 def _check_way_back(instance: Instance, old: Release | None, release_id: str) -> None:
     """The survey has checked an adopted server. Ours is checked here, since staging may have mended it."""
-    if old and not old.adopted and old.id != release_id and old.endpoint.healthy():
+    if old and not old.adopted and old.id != release_id and answers(service_for(instance, old), 0):
         try:
             service_for(instance, old).check_startable()
         except DeployError as error:
@@ -121,7 +122,8 @@ def confirm_unchanged(instance: Instance, release: Release, settings: Settings, 
 
 def _serves(instance: Instance, release: Release) -> bool:
     service = service_for(instance, release)
-    return bool(service.main_process()) and service.is_enabled() is not False and release.endpoint.healthy()
+    runs = bool(service.main_process()) and service.is_enabled() is not False
+    return runs and release.endpoint.healthy() and not service.failed_followers()
 
 
 def _has_passed(state: State, release: Release, settings: Settings) -> bool:

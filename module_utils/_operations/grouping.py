@@ -31,6 +31,8 @@ from .._services.choose import own_part
 
 _SAMPLE_BYTES = 1 << 16
 _LISTENER_TIMEOUT = 15
+# vLLM's defaults.
+_RENDEZVOUS_PORTS = {"master-port": 29501, "data-parallel-rpc-port": 29550}
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,14 @@ class Grouping:
     def rank(self) -> Rank:
         settings, last, own = self.settings, self.found.predecessor, interfaces()
         number = last.rank[0] if last and last.rank[1] > 1 else settings.place
-        address = self._address(own)
+        address, group = self._address(own), Group.of(self.instance)
+        before = group and (group.head_address if group.is_head else group.followers[0].address)
+        # If the deploy then failed, the ranks that serve on could no longer reach one another.
+        if before in own and before != address and (serving := self.instance.serving()) and not serving.adopted:
+            raise DeployError(
+                f"Its address in the group would change from {before} to {address}. Run `dflash-deploy stop` on the "
+                "group first, or keep it with VLLM_HOST_IP in this host's dflash_vllm_env."
+            )
         head = self._lead.address if settings.place else address
         return Rank(
             number, len(settings.group_hosts), head, address, own[address], len(settings.gpus), settings.device == "cpu"
@@ -102,10 +111,17 @@ class Grouping:
                     f"Every rank must have the same {what}. Here it is {own}, and on {head} {lead.alike[what]}. "
                     "Give the group's hosts the same settings and files."
                 )
-        spanned = old.rank[1] if old else 1
-        if old and spanned != lead.old_hosts and (spanned > 1 or own_part(self.instance, old).main_process()):
+        ours = self.lead(plan).options
+        if differing := sorted(name for name in {*ours, *lead.options} if ours.get(name) != lead.options.get(name)):
             findings.problems.append(
-                f"{old} is no rank of the server on {head}. Stop it yourself, and set dflash_replace: nothing here."
+                f"To fit this host, {differing[0]} would be {ours.get(differing[0])}, unlike on {head}. Every rank "
+                "must have the same, so set it in the head's dflash_vllm_args."
+            )
+        spanned = old.rank[1] if old else 1
+        if old and (own_part(self.instance, old).main_process() if spanned == 1 else spanned != lead.old_hosts):
+            findings.problems.append(
+                f"{old} is no rank of the server on {head}, and a failed deploy could not bring it back. Stop it "
+                "first: with `dflash-deploy stop` if it is ours, and else yourself, with dflash_replace: nothing here."
             )
         if not Group.of(self.instance):
             with findings.noting_problems():
@@ -146,6 +162,8 @@ class Grouping:
                 findings.problems.append(
                     f"{follower} does not run its part of {old}, so there would be no way back. Start it."
                 )
+        with findings.noting_problems():
+            _check_rendezvous(plan.release, old, group.head_address)
         findings.warnings.append(
             f"The ranks' traffic on {', '.join([group.head_address, *(each.address for each in followers)])} is "
             "neither authenticated nor encrypted, and uses random ports. Keep that network to these hosts."
@@ -170,6 +188,19 @@ def _check_port(address: str, settings: Settings) -> None:
             f"A follower hears its head on port {group_port(settings.instance)}, which is taken. "
             f"Free it, or use another dflash_instance."
         ) from error
+
+
+def _check_rendezvous(release: Release, old: Release | None, address: str) -> None:
+    def port_of(each: Release) -> tuple[str, int]:
+        options = each.profile.options if each.adopted else each.options
+        name = "master-port" if "nnodes" in options else "data-parallel-rpc-port"
+        return name, vllm.whole_number(options, name, _RENDEZVOUS_PORTS[name])
+
+    name, port = port_of(release)
+    try:
+        check_address(address, 0 if old and old.rank[1] > 1 and port_of(old)[1] == port else port)
+    except DeployError as error:
+        raise DeployError(f"The ranks meet on port {port}, which is taken. Set {name} in dflash_vllm_args.") from error
 
 
 def _check_reach(group: Group) -> None:

@@ -184,7 +184,7 @@ def answers(service: Service, timeout: float) -> bool:
     with contextlib.suppress(DeployError):
         if not service.release.endpoint.healthy():
             await_health(service, service.main_process(), timeout)
-        return True
+        return not service.failed_followers()
     return False
 
 

@@ -82,6 +82,11 @@ def spread(builder: LaunchBuilder, rank: Rank) -> None:
             "Across hosts, vLLM with DFlash and pipeline parallelism turns healthy, and fails its first request. "
             "In dflash_vllm_args, set pipeline-parallel-size: 1 and raise tensor-parallel-size."
         )
+    if options.get("disable-log-stats"):
+        problems.append(
+            "Without vLLM's metrics, a busy group could not be told from one that hangs. Set disable-log-stats: null "
+            "in dflash_vllm_args."
+        )
     if "ray" in (options.get("distributed-executor-backend"), options.get("data-parallel-backend")):
         problems.append("A model group runs on vLLM's own launcher. Take ray out of dflash_vllm_args.")
     for name in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):

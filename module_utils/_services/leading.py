@@ -35,6 +35,8 @@ class Leading(Service):
 
     def check_startable(self) -> None:
         super().check_startable()
+        if missing := sorted(set(range(1, self.release.rank[1])) - {follower.rank for follower, _ in self._parts}):
+            raise DeployError(f"{self.release} could not be started: no host has a record of its rank {missing[0]}.")
         for follower, part in self._parts:
             self._group.ask(follower, "check_startable", ORDER_TIMEOUT, release_id=part)
 
@@ -103,7 +105,7 @@ def unsettled_followers(instance: Instance) -> list[tuple[Follower, dict[str, ob
     group, state, found = Group.led_by(instance), instance.state(), []
     for follower, part in group.parts(instance.current()) if group else []:
         wanted = {"release_id": part, "stopped": to_json(state.stopped)}
-        with contextlib.suppress(RankUnreachable):
+        with contextlib.suppress(DeployError):
             if group and not group.ask(follower, "is_settled", **wanted)["is_settled"]:
                 found.append((follower, wanted))
     return found

@@ -31,7 +31,7 @@ class Switching(Action):
     def work(self, arguments: Json, variables: Json) -> Json:
         if (head := self.settings.head) and self.module != "remove":
             return Outcome("follows", changed=False, note=f"Its head, {head}, switches it.").as_result()
-        if head and (run := HostRun.of(head)) and run.failure and self.settings.rollback_to != "nothing":
+        if head and (run := HostRun.of(head)) and run.failure:
             raise DeployError(f"Its head, {head}, has failed, so nothing was removed here.")
         # A host that is dead from the start is reported at once.
         self._reach()

@@ -16,6 +16,7 @@ from tests.support.gpus import STANDINS
 from tests.support.lab import CONTROLLER, SCRIPT, why_unavailable
 from tests.support.lab_hosts import PORT, lab_controller
 from tests.support.model_groups import ModelGroup, model_groups
+from tests.support.scene import SGLANG
 
 pytestmark = [pytest.mark.hosts, pytest.mark.slow, pytest.mark.skipif(why_unavailable(), reason=f"{why_unavailable()}")]
 
@@ -219,3 +220,22 @@ def test_a_group_runs_in_containers(tmp_path, target, drafter):
         assert [host.containers("--all") for host in hosts] == [["dflash-vllm-default"]] * 2
         controller.rollback().succeeded()
         group.ends_with("sglang")
+
+
+def test_a_server_of_the_operators_own_is_never_stopped_by_staging_or_by_the_watcher(pair):
+    group, controller = pair
+    head, follower = group.hosts
+    for host in group.hosts:
+        host.install_unit(SGLANG, {"PYTHONPATH": STANDINS}, name="alone")
+        host.await_engine("sglang")
+    controller.deploy().failed("SGLang (alone.service) is no rank of the server on h1")
+    follower.sh("systemctl disable --now alone")
+
+    controller.deploy().succeeded()
+    head.sh("systemctl stop dflash-group-default dflash-vllm-default; systemctl start alone")
+    head.await_engine("sglang")
+    head.sh("systemctl start dflash-group-default; sleep 8")
+    assert (head.engine(), group.pids()[0]) == ("sglang", "0")
+
+    controller.rollback().succeeded()
+    assert wait_until(lambda: group.pids() == ["0", "0"], 30), group.journals()
