@@ -25,17 +25,19 @@ class RankMetrics:
         self._address: str | None = None
 
     def text(self) -> str:
-        hosts = {0: self._group.head, **{each.rank: each.host for each in self._group.followers}, UNKNOWN: "unknown"}
+        ranks = {
+            0: ("0", self._group.head),
+            **{each.rank: (str(each.rank), each.host) for each in self._group.followers},
+        }
+        ranks[UNKNOWN] = ("unknown", "unknown")
         lines = []
         for name, kind, value in (
             ("dflash_rank_up", "gauge", lambda rank: int(rank not in self.down)),
             ("dflash_rank_failures_total", "counter", self.failures.__getitem__),
         ):
             lines += [f"# TYPE {name} {kind}"]
-            lines += [
-                f'{name}{{rank="{"unknown" if rank == UNKNOWN else rank}",rank_host={json.dumps(host, ensure_ascii=False)}}} {value(rank)}'
-                for rank, host in hosts.items()
-            ]
+            for rank, (label, host) in ranks.items():
+                lines += [f'{name}{{rank="{label}",rank_host={json.dumps(host, ensure_ascii=False)}}} {value(rank)}']
         return "\n".join([*lines, ""])
 
     def offer_on(self, address: str | None) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import BinaryIO
 
@@ -25,6 +26,7 @@ _EXPONENT_BITS = {
     "F8_E4M3": (0x7F, 0),
 }
 _NEVER_ZERO = re.compile(r"(_proj|\bfc|norm)\.(weight|weight_packed|qweight)$")
+_QKV = re.compile(r"[qkv]_proj\.weight$")
 # Not every matrix: DSpine, for one, must hold one that is all zeros.
 _TABLE = re.compile(r"embed_tokens|lm_head|codebook|_projection\.|markov_w")
 
@@ -34,9 +36,26 @@ def scan(path: Path) -> int:
     tensors = read_header(path).tensors
     with path.open("rb") as file:
         for name, tensor in sorted(tensors.items(), key=lambda item: item[1].start):
+            tensor = _without_padding(
+                file, tensor, tensors.get(_QKV.sub("o_proj.weight", name)) if _QKV.search(name) else None
+            )
             if problem := _problem(file, tensor, _least_hole(name, tensor)):
                 raise DeployError(f"{path} is unsound: its tensor {name} {problem}")
     return len(tensors)
+
+
+def _without_padding(file: BinaryIO, tensor: Tensor, output: Tensor | None) -> Tensor:
+    """Heads of zeros are added so that ranks can share them. No download leaves their zero columns in o_proj."""
+    if output is None or len(output.shape) != 2 or not output.shape[0] or len(tensor.shape) != 2:
+        return tensor
+    row, used = (output.end - output.start) // output.shape[0], []
+    for start in (output.start, output.end - row):
+        file.seek(start)
+        used.append(len(file.read(row).rstrip(b"\0")))
+    if not all(used):
+        return tensor
+    rows = math.ceil(tensor.shape[0] * max(used) / row)
+    return replace(tensor, end=tensor.start + (tensor.end - tensor.start) // (tensor.shape[0] or 1) * rows)
 
 
 def _least_hole(name: str, tensor: Tensor) -> float:

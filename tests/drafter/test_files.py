@@ -1,5 +1,6 @@
 """Files as people really keep them, and our header reader against the library's."""
 
+import contextlib
 import json
 
 import numpy
@@ -7,7 +8,7 @@ import pytest
 import safetensors
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo
@@ -93,6 +94,15 @@ def test_staging_scans_once_per_checksum(drafter, tmp_path, monkeypatch):
     assert scanned == [drafter]
     with pytest.raises(DeployError, match="zero-filled"):
         locate.describe("drafter", write_sparse(tmp_path / "empty.safetensors", SHAPES), memo, skip_scan=False)
+
+
+@pytest.mark.parametrize(("zero_rows", "zero_columns", "is_sound"), [(64, 64, True), (64, 0, False), (128, 64, False)])
+def test_heads_that_were_added_as_padding_are_no_hole(tmp_path, zero_rows, zero_columns, is_sound):
+    keys, output = numpy.ones((256, 512), "float32"), numpy.ones((512, 256), "float32")
+    keys[256 - zero_rows :], output[:, 256 - zero_columns :] = 0, 0
+    save_file({"self_attn.k_proj.weight": keys, "self_attn.o_proj.weight": output}, tmp_path / "padded")
+    with contextlib.nullcontext() if is_sound else pytest.raises(DeployError, match=r"k_proj\.weight is zero-filled"):
+        assert scan(tmp_path / "padded") == 2
 
 
 def test_every_bfloat16_exponent_is_judged_as_numpy_judges_it(tmp_path):
