@@ -8,7 +8,7 @@ from pathlib import Path
 from .._adoption.running import running_servers
 from .._adoption.titles import original_argv
 from .._host.commands import CommandError
-from .._host.container_engine import ContainerEngine, installed_engines
+from .._host.container_engine import ContainerEngine, every_engine
 from .._host.processes import all_processes, with_descendants
 from .._records.instance import Instance
 from .._records.release import RELEASE_LABEL, Release, paths_in
@@ -42,9 +42,8 @@ def _of_containers(instance: Instance) -> Iterator[str]:
     layout, known = instance.layout, [each.container_engine for each in instance.releases()]
     # A question would wake a Docker that sleeps behind its socket, and with it the containers that restart.
     has_docker = any(each.name == "dockerd" for each in all_processes())
-    engines = {repr(each): each for each in (*known, *installed_engines()) if each}.values()
     stores = (layout.blobs, layout.drafters, layout.models, layout.runtimes)
-    for engine in (each for each in engines if has_docker or each.name != "docker"):
+    for engine in (each for each in every_engine(known) if has_docker or each.name != "docker"):
         for source in _mounted(engine):
             yield source
             if layout.root.resolve() in (mount := Path(source).resolve(), mount.parent):

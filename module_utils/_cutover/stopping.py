@@ -13,7 +13,7 @@ from .._records.instance import Instance
 from .._records.release import Release
 from .._services.base import Service
 from .._services.own_container import OwnContainer
-from .._services.trial import end_trial, trial_processes
+from .._services.trial import end_trial, remove_container_of_trial, trial_processes
 
 _TIME_TO_EXIT = 5
 _FAILED_SERVER_GRACE = 2
@@ -61,6 +61,7 @@ def stop_abandoned_trial(instance: Instance, gpus: Sequence[str]) -> None:
     """`gpus` are those that the server to be restored needs."""
     with _awaiting_memory(gpus, lambda: trial_processes(instance)), contextlib.suppress(DeployError):
         end_trial(instance)
+        remove_container_of_trial(instance)
 
 
 def remove_abandoned_container(instance: Instance, release: Release) -> None:

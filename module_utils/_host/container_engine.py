@@ -7,7 +7,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from .._core.files import Json
@@ -83,6 +83,11 @@ class ContainerEngine:
             return self.name == "docker" or "--restart" in self.run("update", "--help")
         except CommandError:
             return False
+
+
+def every_engine(known: Iterable[ContainerEngine | None]) -> list[ContainerEngine]:
+    """Return these and the installed ones, each once."""
+    return list({repr(each): each for each in (*known, *installed_engines()) if each}.values())
 
 
 def installed_engines() -> Iterator[ContainerEngine]:

@@ -86,6 +86,9 @@ class Service(abc.ABC):
 
     def holds_port(self) -> bool | None:
         """Say whether the port leads to this server, or None where that cannot be seen."""
+        # A published port is held by a proxy, or by a firewall rule alone.
+        if (image := self.release.launch.image) and image.network:
+            return None
         return listens(self.processes(), self.release.endpoint.port)
 
     def read_log_from(self, since: float) -> None:

@@ -35,10 +35,14 @@ class OwnContainer:
     @classmethod
     def of(cls, instance: Instance, release: Release, role: str = "vllm") -> OwnContainer:
         assert release.launch.image is not None
+        return cls.under(release.launch.image.engine, instance, role)
+
+    @classmethod
+    def under(cls, engine: ContainerEngine, instance: Instance, role: str) -> OwnContainer:
         # Users who share an engine each have a dflash_root.
         root = instance.layout.root.resolve()
         own = "" if root == SYSTEM_ROOT.resolve() else f"-{short_digest(str(root))}"
-        return cls(release.launch.image.engine, f"dflash-{role}-{instance.name}{own}")
+        return cls(engine, f"dflash-{role}-{instance.name}{own}")
 
     def client(self, release: Release) -> Launch:
         # Without SPT_NOENV, a process's title overwrites the mark.
@@ -89,10 +93,6 @@ class _InContainer(Service):
         # The client passes SIGTERM on.
         super().stop(grace)  # type: ignore[safe-super]
         self._container.remove(deadline - time.monotonic(), self.release)
-
-    def holds_port(self) -> bool | None:
-        # A published port is held by a proxy, or by a firewall rule alone.
-        return None if ContainerRun.of(self.release).image.network else super().holds_port()
 
     def _check_program(self, launch: Launch) -> None:
         run = ContainerRun.of(self.release)

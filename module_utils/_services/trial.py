@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from .._host.container_engine import every_engine
 from .._host.processes import Process, all_processes, end_tree, kill_tree, with_descendants
 from .._records.instance import Instance
 from .._records.release import TRIAL_MARK, Network, Release
@@ -30,6 +31,13 @@ def end_trial(instance: Instance) -> None:
     kill_tree(trial_processes(instance))
     with if_possible():
         _log_of(instance).unlink()
+
+
+def remove_container_of_trial(instance: Instance) -> None:
+    """After a power cut Docker removes it, and podman does not."""
+    for engine in every_engine(release.container_engine for release in instance.releases()):
+        if engine.name != "docker":
+            OwnContainer.under(engine, instance, _ROLE).remove()
 
 
 def _log_of(instance: Instance) -> Path:

@@ -148,8 +148,12 @@ class ContainerScene(Scene):
 
     def ends_with(self, engine):
         super().ends_with(engine)
-        ours = [name for name in self.host.containers("--all") if name.startswith("dflash")]
-        assert ours == ["dflash-vllm-default"] * (engine == "vllm")
+
+        def ours():
+            return [name for name in self.host.containers("--all") if name.startswith("dflash")]
+
+        # A module that has outlived its controller may still be in one of its checks.
+        assert wait_until(lambda: ours() == ["dflash-vllm-default"] * (engine == "vllm"), 30), ours()
         if self.host.runs == "docker":
             policy = self.host.inspect("shop_llm_1")["HostConfig"]["RestartPolicy"]["Name"]
             assert policy == ("no" if engine == "vllm" else "always")
