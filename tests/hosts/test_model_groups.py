@@ -98,7 +98,7 @@ def test_what_would_fail_is_refused_before_any_stop(pair):
     del hosts["h2"]["dflash_vllm_env"]
     follower.sh("cp -a /srv/kept/. /srv/target")
 
-    follower.sh("ip rule add to 10.77.0.1 ipproto 6 sport 32768-65535 dport 32768-65535 prohibit")
+    follower.sh("ip rule add to 10.77.0.1 ipproto 6 sport 32768-65534 dport 32768-65534 prohibit")
     controller.deploy().failed("Rank 1 (h2): It cannot reach 10.77.0.1", "Open the firewall")
     assert (head.pid(), group.generates()) == (pid, "sglang")
     controller.run("remove.yml").succeeded()
@@ -122,7 +122,8 @@ def test_three_fresh_hosts_heal_unaided_and_a_busy_group_is_left_alone(tmp_path)
     with model_groups(tmp_path, ranks=3) as ((group,), controller):
         head, second, third = group.hosts
         controller.group |= {"dflash_target": "/srv/target", "dflash_target_remote_src": True, "dflash_port": PORT}
-        controller.group |= {"dflash_vllm_args": {"data-parallel-size": 3}, "dflash_listen": "0.0.0.0"}
+        controller.group |= {"dflash_vllm_args": {"data-parallel-size": 3, "served-model-name": "chat"}}
+        controller.group["dflash_listen"] = "0.0.0.0"
         controller.group |= {"dflash_start_timeout": 15, "dflash_prometheus_targets": tmp_path / "targets.json"}
         controller.deploy().succeeded()
         kill = "systemctl kill --kill-whom=main --signal={} dflash-vllm-default"
@@ -191,6 +192,7 @@ def test_init_finds_the_groups_and_two_roll_behind_haproxy(tmp_path):
         heads = {name: f"{lab.address(name)}:{PORT}" for name in ("h1", "h3")}
         controller.group["dflash_balancers"] = [f"haproxy://{CONTROLLER}:9999"]
         with lab.running(haproxy_command(tmp_path, f"{CONTROLLER}:8080", f"{CONTROLLER}:9999", heads)):
+            assert wait_until(lambda: ":8080" in lab.run(["ss", "-Hltn"]).stdout, 30)
             with under_load(f"http://{CONTROLLER}:8080", [SCRIPT, "run"], lab.variables) as load:
                 controller.deploy().succeeded()
                 assert [group.generates() for group in groups] == ["vllm"] * 2
@@ -230,6 +232,7 @@ def test_a_server_of_the_operators_own_is_never_stopped_by_staging_or_by_the_wat
         host.await_engine("sglang")
     controller.deploy().failed("SGLang (alone.service) is no rank of the server on h1")
     follower.sh("systemctl disable --now alone")
+    controller.group |= {"dflash_target": "/srv/target", "dflash_target_remote_src": True}
 
     controller.deploy().succeeded()
     head.sh("systemctl stop dflash-group-default dflash-vllm-default; systemctl start alone")
