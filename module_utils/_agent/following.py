@@ -69,7 +69,8 @@ class _Orders:
             raise DeployError(f"It cannot reach {address} on port {port} ({error}).") from error
 
     def look(self, release_id: str) -> Json:
-        return {"process": identity_of(self._service(release_id).main_process()) if self._has(release_id) else None}
+        main = self._service(release_id).main_process() if self._has(release_id) else None
+        return {"process": identity_of(main), "was_started": bool(Started.of(self.instance, release_id).release)}
 
     def excerpt(self, release_id: str) -> Json:
         service = self._service(release_id)

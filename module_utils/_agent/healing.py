@@ -121,7 +121,7 @@ class Watcher:
         """Without this, a cutover would wait out its timeouts on a head whose follower has gone."""
         main = Process.known_as(pending.new_server) if pending.boot == boot_id() and not pending.failure else None
         release = self._instance.release(pending.order.target) if main and pending.order.target else None
-        faults = service_for(self._instance, release).failed_followers() if release and not release.adopted else []
+        faults = service_for(self._instance, release).failed_followers() if release else []
         is_doomed = self._cut_off_for(faults) > _CUT_OFF_SILENCE or any(each.is_reachable for each in faults)
         if main and is_doomed and (latest := self._instance.state().pending) and not latest.failure:
             kill_tree([main])

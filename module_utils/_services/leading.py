@@ -6,6 +6,7 @@ import contextlib
 from functools import cached_property
 
 from .._core.errors import DeployError
+from .._core.files import Json
 from .._core.ranks import Follower
 from .._core.serial import to_json
 from .._core.waiting import wait_until
@@ -69,12 +70,18 @@ class Leading(Service):
         """How the ranks of the operator's server were started is not known."""
         return not self.release.adopted and not Started.of(self.instance, self.release.id).has(0, main.identity)
 
+    def _is_as_started(self, started: Started, follower: Follower, seen: Json) -> bool:
+        if not self.release.adopted:
+            return not started.release or started.has(follower.rank, seen["process"])
+        # A script of the operator's may hand over to another process, so only a reboot since our start counts.
+        return seen["was_started"] or not started.has(0, identity_of(self.main_process()))
+
     def failed_followers(self, with_logs: bool = False) -> list[RankFault]:
         started, faults = Started.of(self.instance, self.release.id), []
         for follower, part in self._parts:
             try:
-                process = self._group.ask(follower, "look", release_id=part)["process"]
-                if process and (self.release.adopted or not started.release or started.has(follower.rank, process)):
+                process = (seen := self._group.ask(follower, "look", release_id=part))["process"]
+                if process and self._is_as_started(started, follower, seen):
                     continue
                 problem = f"{follower} {'has exited, and started again on its own' if process else 'is not running'}."
                 log = self._group.ask(follower, "excerpt", release_id=part)["text"] if with_logs else ""
