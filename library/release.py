@@ -4,7 +4,8 @@ from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._core.ranks import GroupRequest
 from ..module_utils._core.serial import from_json
 from ..module_utils._core.settings import SecretSettings
-from ..module_utils._operations.stage import Tools, stage_rank, stage_release
+from ..module_utils._operations.launch_checks import Tools
+from ..module_utils._operations.stage import stage_rank, stage_release
 
 DOCUMENTATION = """
 module: release

@@ -4,7 +4,7 @@ from ..module_utils._core.module import PROMPTS_ARGUMENT, SETTINGS_ARGUMENT, Mod
 from ..module_utils._core.results import Outcome
 from ..module_utils._core.settings import SecretSettings
 from ..module_utils._gate.bench import Workload
-from ..module_utils._operations.stage import Tools
+from ..module_utils._operations.launch_checks import Tools
 from ..module_utils._operations.tune import Request, tune
 
 DOCUMENTATION = """

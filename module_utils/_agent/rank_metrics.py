@@ -32,8 +32,8 @@ class RankMetrics:
         ranks[UNKNOWN] = ("unknown", "unknown")
         lines = []
         for name, kind, value in (
-            ("dflash_rank_up", "gauge", lambda rank: int(rank not in self.down)),
-            ("dflash_rank_failures_total", "counter", self.failures.__getitem__),
+            ("dflash:rank_up", "gauge", lambda rank: int(rank not in self.down)),
+            ("dflash:rank_failures_total", "counter", self.failures.__getitem__),
         ):
             lines += [f"# TYPE {name} {kind}"]
             for rank, (label, host) in ranks.items():

@@ -12,7 +12,7 @@ from .._core.settings import SecretSettings, Settings
 from .._engines import vllm
 from .._planning.builder import DRAFT_TOKENS
 from .._records.survey import Survey
-from .stage import Tools, check_launch
+from .launch_checks import Tools, check_launch
 from .sweep import Planned
 
 _USUAL_TOKENS = (0, 3, 7)

@@ -22,8 +22,8 @@ from .._records.state import Baseline
 from .._services.choose import service_for
 from .bench import cautions_on
 from .candidates import own_choices, plan_candidates
+from .launch_checks import Tools
 from .outage import Timings
-from .stage import Tools
 from .survey import survey
 from .sweep import OUT_OF_TIME, Sweep
 from .switching import earlier_call, locked, make_current, rotation_of, switch, warned

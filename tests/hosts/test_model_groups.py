@@ -160,7 +160,7 @@ def test_three_fresh_hosts_heal_unaided_and_a_busy_group_is_left_alone(tmp_path)
             "python3",
             input=f"import urllib.request as w; print(w.urlopen('http://{targets[1]}/metrics').read().decode())",
         )
-        assert 'dflash_rank_up{rank="1",rank_host="h2"} 0\ndflash_rank_up{rank="2",rank_host="h3"} 1' in metrics
+        assert 'dflash:rank_up{rank="1",rank_host="h2"} 0\ndflash:rank_up{rank="2",rank_host="h3"} 1' in metrics
 
         # With its link cut, requests would hang. They are refused instead, until it is back.
         second.sh("systemctl start dflash-group-default")
@@ -242,3 +242,17 @@ def test_a_server_of_the_operators_own_is_never_stopped_by_staging_or_by_the_wat
 
     controller.rollback().succeeded()
     assert wait_until(lambda: group.pids() == ["0", "0"], 30), group.journals()
+
+
+def test_a_follower_is_not_switched_alone_and_can_be_removed_once_its_head_is_gone(pair):
+    group, controller = pair
+    group.start_sglang()
+    controller.deploy().succeeded()
+    alone = ("--limit=h2", "-e", "dflash_model_group=")
+    controller.rollback(*alone).failed("It follows h1 in the model group group0")
+    controller.run("remove.yml", *alone).failed("If that host is gone for good")
+    group.lab.cut("h1")
+
+    controller.run("remove.yml", *alone, dflash_rollback_to="nothing").succeeded()
+
+    assert group.hosts[1].sh(LEFT_BEHIND, check=False) == ""

@@ -49,10 +49,10 @@ tests:
   - name: a rank that is down or keeps failing is named, and one that has healed is not
     interval: 1m
     input_series:
-      - {series: 'dflash_rank_up{host="a", rank="1", rank_host="b"}', values: 1x5 0x10}
-      - {series: 'dflash_rank_up{host="a", rank="2", rank_host="c"}', values: 1x5 0 1x10}
-      - {series: 'dflash_rank_failures_total{host="a", rank="2", rank_host="c"}', values: 0x5 1x10}
-      - {series: 'dflash_rank_failures_total{host="d", rank="1", rank_host="e"}', values: 0+1x15}
+      - {series: 'dflash:rank_up{host="a", rank="1", rank_host="b"}', values: 1x5 0x10}
+      - {series: 'dflash:rank_up{host="a", rank="2", rank_host="c"}', values: 1x5 0 1x10}
+      - {series: 'dflash:rank_failures_total{host="a", rank="2", rank_host="c"}', values: 0x5 1x10}
+      - {series: 'dflash:rank_failures_total{host="d", rank="1", rank_host="e"}', values: 0+1x15}
     alert_rule_test:
       - eval_time: 10m
         alertname: DFlashRankDown

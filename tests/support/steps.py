@@ -14,8 +14,9 @@ from ansible_collections.dflash.deploy.plugins.module_utils._models.model import
 from ansible_collections.dflash.deploy.plugins.module_utils._models.shards import read_tensors
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.bench import bench_host
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.deploy import deploy
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.launch_checks import Tools
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.rollback import roll_back
-from ansible_collections.dflash.deploy.plugins.module_utils._operations.stage import Tools, stage_release
+from ansible_collections.dflash.deploy.plugins.module_utils._operations.stage import stage_release
 from ansible_collections.dflash.deploy.plugins.module_utils._operations.tune import Request, tune
 from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.libraries import supervisor_sources

@@ -49,6 +49,7 @@ def test_it_reads_yaml_on_a_python_with_no_libraries_and_takes_none_from_the_wor
 
 @pytest.mark.parametrize("path", sorted(REPO.glob("roles/cutover/templates/*")), ids=lambda path: path.name)
 def test_a_host_fills_a_template_in_as_jinja_would(path):
-    values = {name: f"\\1 {{{{ {name} }}}}" for name in ("release", "command", "grace", "instance", "section")}
+    names = ("release", "command", "grace", "instance", "section", "path", "rootless_owner")
+    values = {name: f"\\1 {{{{ {name} }}}}" for name in names}
     template = jinja2.Template(path.read_text(), keep_trailing_newline=True, undefined=jinja2.StrictUndefined)
     assert payload.render(path.stem, **values) == template.render(values)

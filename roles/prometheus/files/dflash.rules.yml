@@ -13,7 +13,7 @@ groups:
           summary: "{{ $labels.host }} does not answer. Run status.yml and logs.yml."
 
       - alert: DFlashRankDown
-        expr: dflash_rank_up == 0
+        expr: dflash:rank_up == 0
         for: 2m
         labels:
           severity: critical
@@ -22,7 +22,7 @@ groups:
 
       - alert: DFlashRankKeepsFailing
         # The head starts the group again each time, so the alert above would never last.
-        expr: increase(dflash_rank_failures_total[30m]) > 2
+        expr: increase(dflash:rank_failures_total[30m]) > 2
         labels:
           severity: critical
         annotations:
