@@ -232,7 +232,7 @@ def test_a_unit_that_runs_compose_is_adopted_unless_it_runs_other_services(engin
     host.enable("shop", service.replace("COMPOSE", compose).replace("SERVICES", "--no-deps client"))
     assert host.adopt()["name"] == "SGLang (container shop_llm_1)"
 
-    host.sh("systemctl stop shop")
+    host.sh("systemctl stop shop; docker rm -f shop_client_1")
     host.enable("shop", service.replace("COMPOSE", compose).replace("SERVICES", "llm"))
     found = host.adopt()
     assert found["name"] == "SGLang (shop.service)"
