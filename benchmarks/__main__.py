@@ -4,10 +4,10 @@ import json
 import sys
 from pathlib import Path
 
-from benchmarks import calibrating, configs, copying, rolling, tuning
+from benchmarks import calibrating, configs, copying, real_outage, rolling, tuning
 from tests.support.lab import why_unavailable
 
-PARTS = {part.__name__: part for part in (*rolling.PARTS, *copying.PARTS, *calibrating.PARTS, *tuning.PARTS)}
+PARTS = {part.__name__: part for file in (real_outage, rolling, copying, calibrating, tuning) for part in file.PARTS}
 VERDICTS = {True: "yes", False: "**no**", None: ""}
 
 

@@ -41,6 +41,10 @@ replaced_id:
 serving:
   description: What serves now.
   type: str
+started_early:
+  description: Whether vLLM did its imports before the old server was stopped. It is C(yes), or C(no) with the reason.
+  type: str
+  returned: when a server was replaced
 outage_seconds:
   description: From asking the old server to stop until a server was healthy again.
   type: float

@@ -12,6 +12,7 @@ from pathlib import Path
 from .._core.errors import DeployError
 from .._core.files import Json
 from .._engines import vllm
+from .._engines.early_start_script import HELD
 from .._engines.load import sglang_info
 from .._engines.recognise import ENGINE_NAMES, ServerCommand
 from .._engines.translation import Translation
@@ -98,6 +99,7 @@ def running_servers() -> list[RunningServer]:
             is_worker = any(ancestor in commands for ancestor in process.ancestors())
             if (
                 not is_worker
+                and process.name != HELD
                 and not process.variable(TRIAL_MARK)
                 and (_is_on_this_host(container) if container else in_our_namespaces(process))
             ):

@@ -17,7 +17,7 @@ from .._core.layout import Layout
 from . import main
 
 # Raise it in every release that changes the agent. One without a number counts as 0.
-VERSION = 5
+VERSION = 6
 _PACKAGE = "dflash_agent"
 _RELATIVE_IMPORT = re.compile(r"^from (\.[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 # PEP 552's flag for bytecode that is used without a look at its source.

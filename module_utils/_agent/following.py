@@ -17,7 +17,8 @@ from .._cutover.stopping import holding_of
 from .._cutover.warming import warm
 from .._gate.vram import check_after_start, used_by_uuid
 from .._host import signed_calls
-from .._records.group import Group, Started, identity_of
+from .._host.processes import identity_of
+from .._records.group import Group, Started
 from .._records.instance import Instance
 from .._records.state import State, Stopped
 from .._services.base import Service, if_possible

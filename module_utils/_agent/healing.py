@@ -11,8 +11,8 @@ from .._core.files import write_record
 from .._core.waiting import in_background
 from .._cutover.stopping import stop_failed_server
 from .._engines.client import Endpoint, RequestError
-from .._host.processes import Process, boot_id, kill_tree
-from .._records.group import Group, Started, identity_of, note_file
+from .._host.processes import Process, boot_id, identity_of, kill_tree
+from .._records.group import Group, Started, note_file
 from .._records.history import now
 from .._records.instance import Instance
 from .._records.lock import Busy

@@ -13,10 +13,10 @@ from .._cutover.stopping import remove_abandoned_container
 from .._records.group import Group
 from .._records.instance import Instance
 from .._services.handover import receive
-from .._services.launcher import become_server
 from .._services.log_rotation import rotate_while_open
 from .following import follow
 from .healing import Watcher
+from .launching import become_server
 from .watch import watch
 
 PAYLOAD = "payload.json"
@@ -39,10 +39,12 @@ def main() -> None:
         command.add_argument("instance")
     for command in (launch, removal, rotation):
         command.add_argument("release")
-    commands.add_parser("receive", help="become a server that is being restored in a terminal").add_argument("address")
+    receiver = commands.add_parser("receive", help="become a server that is started early, or restored in a terminal")
+    receiver.add_argument("address")
+    receiver.add_argument("--detach", action="store_true")
     arguments = parser.parse_args()
     if arguments.command == "receive":
-        receive(arguments.address)
+        receive(arguments.address, arguments.detach)
     instance = Instance(Layout(Path(sys.argv[0]).absolute().parent), arguments.instance)
     try:
         if arguments.command in ("guard", "group"):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pwd
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -68,6 +69,9 @@ class Layout:
     @property
     def tools(self) -> Path:
         return self.root / "tools"
+
+    def agent_command(self, *arguments: str) -> list[str]:
+        return [os.path.realpath(sys.executable), "-I", str(self.agent), *arguments]
 
     def memo(self, read_only: bool = False) -> Memo:
         return Memo(self.root / "memo", read_only)

@@ -50,6 +50,8 @@ class Outcome:
     rolled_back_to: str | None = None
     serving: str | None = None
     outage_seconds: float | None = None
+    # "yes", or "no, because ...". It is None where no vLLM of ours replaced a server.
+    started_early: str | None = None
     measured: Measured | None = None
     phases: list[Json] | None = None
     # How a rollback's release differs from the one before it.

@@ -159,6 +159,11 @@ class Settings:
         "Whether a launch may be tried on idle GPUs, beside the live server. By default tune does so, and a deploy "
         "does not. With true and dflash_device: cpu, it shares the CPU."
     )
+    early_start: bool = setting(
+        "Let the new vLLM do its imports before the old server is stopped, which shortens the outage.",
+        True,
+        read_by=(*DEPLOY, "rollback", "restart"),
+    )
     ignore_fit: bool = setting(
         "Try a launch even though the estimate says that it will not fit or hold the load.", False
     )

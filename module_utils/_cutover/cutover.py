@@ -23,8 +23,8 @@ from .._core.signals import Interrupted, interruptible
 from .._gate.acceptance import PoorAcceptance
 from .._gate.verify import await_health, judge, measure
 from .._gate.vram import Holding, used_by_uuid
-from .._host.processes import Process, boot_id
-from .._records.group import RankUnreachable, identity_of
+from .._host.processes import Process, boot_id, identity_of
+from .._records.group import RankUnreachable
 from .._records.history import GUARD
 from .._records.instance import Instance
 from .._records.progress import STOPPING
@@ -35,6 +35,7 @@ from .._services.choose import service_for
 from .._services.in_place import as_running
 from .._services.leading import settle_followers
 from .boot import settle_boot
+from .early_start import EarlyStart
 from .excerpt import log_excerpt
 from .guard import Guard, under_systemd
 from .pruning import prune
@@ -71,8 +72,10 @@ def phases_of(action: str, trials: Trials | None) -> list[str]:
     return [*PHASES[: PHASES.index("start")], TRY, *PHASES[PHASES.index("start") :]]
 
 
-def cut_over(instance: Instance, order: Order, rotation: Rotation, trials: Trials | None = None) -> Outcome:
-    return _Cutover(instance, order, order.by).begin(rotation, trials)
+def cut_over(
+    instance: Instance, order: Order, rotation: Rotation, trials: Trials | None, early_start: EarlyStart
+) -> Outcome:
+    return _Cutover(instance, order, order.by).begin(rotation, trials, early_start)
 
 
 def return_to_service(instance: Instance) -> None:
@@ -100,6 +103,8 @@ class _Cutover:
         self._measured = Measured()
         self._benchmark: Benchmark | None = None
         self._is_guarded = False
+        self._held: Process | None = None
+        self._started_early: str | None = None
         self._post = instance.progress.post
 
     @property
@@ -110,7 +115,7 @@ class _Cutover:
         """A deploy can wait until the disk is mended. A rollback or a start goes on, unguarded if it must."""
         return if_possible() if self._is_urgent else contextlib.nullcontext()
 
-    def begin(self, rotation: Rotation, trials: Trials | None) -> Outcome:
+    def begin(self, rotation: Rotation, trials: Trials | None, early_start: EarlyStart) -> Outcome:
         if self._incoming:
             self._incoming.check_startable()
         if not self._is_urgent:
@@ -135,7 +140,7 @@ class _Cutover:
         with self._bookkeeping():
             self._record()
         self._tell(Outcome(f"began, from {describe(self._old)} to {describe(self._new)}"))
-        self._rotation, self._trials = rotation, trials
+        self._rotation, self._trials, self._early_start = rotation, trials, early_start
         return self._run(self._pending.remaining)
 
     def resume(self, pending: Pending, cancel: bool) -> Outcome:
@@ -210,6 +215,9 @@ class _Cutover:
 
     def _prepare(self) -> Json | None:
         self._start_guard()
+        if self._outgoing and self._incoming and not self._incoming.release.adopted:
+            self._held, obstacle = self._early_start.attempt(self._incoming, self._outgoing, self._order.start_timeout)
+            self._started_early = f"no, because {obstacle or 'it was lost while it waited'}"
         if self._outgoing:
             self._post("Letting open requests finish")
         deadline = time.monotonic() + self._order.drain_timeout
@@ -233,7 +241,10 @@ class _Cutover:
             return None
         self._post("Starting the server")
         idle_mib = used_by_uuid() if self._order.gate and self._incoming.release.footprint.gpus else {}
-        return {"idle_mib": idle_mib, "new_server": identity_of(self._incoming.start(self._order.start_timeout))}
+        main = self._incoming.start(self._order.start_timeout)
+        if self._held and main == self._held:
+            self._started_early = "yes"
+        return {"idle_mib": idle_mib, "new_server": identity_of(main)}
 
     def _measure(self) -> None:
         if self._incoming:
@@ -293,8 +304,14 @@ class _Cutover:
         remedy = "the guard finishes this" if self._instance.state().pending else "run this again to record it"
         return f"That could not be recorded, and a reboot may undo it. Mend the disk, and {remedy}. {error}"
 
+    def _end_held(self) -> None:
+        if self._incoming and self._held:
+            with if_possible():
+                self._incoming.end_held()
+
     def _undo(self, cause: str) -> Outcome:
         secrets = self._instance.secrets()
+        self._end_held()
         if (
             self._incoming
             and self._pending.new_server
@@ -359,6 +376,7 @@ class _Cutover:
         return restored, [" ".join([f"{restored.release} {ending}.", *changes]), *restore.failures]
 
     def _end(self, report: Outcome) -> Outcome:
+        self._end_held()
         settled = self._instance.state().pending is None
         try:
             if settled:
@@ -367,7 +385,8 @@ class _Cutover:
             trying = " The guard keeps trying." if self._instance.out_of_service.exists() else ""
             problem = f"{report.serving} answers, but is not back in service. {error}{trying}"
             report = replace(report, failed=True, msg="\n".join(filter(None, (report.msg, problem))))
-        report = replace(report, phases=self._instance.progress.phases(), benchmark=self._benchmark)
+        phases = self._instance.progress.phases()
+        report = replace(report, phases=phases, benchmark=self._benchmark, started_early=self._started_early)
         self._tell(report)
         if settled and not self._instance.is_due_back():
             # A guard that is left finds nothing pending, and releases itself.

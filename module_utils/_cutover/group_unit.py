@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import sys
 
 from .._core.files import holds, write_atomically
 from .._core.payload import render
@@ -21,7 +20,7 @@ class GroupUnit:
         self._file = systemd.UNIT_FOLDER / self.unit.name
 
     def _text(self) -> bytes:
-        words = [os.path.realpath(sys.executable), "-I", str(self._instance.layout.agent), "group", self._instance.name]
+        words = self._instance.layout.agent_command("group", self._instance.name)
         # Where this run has found nvidia-smi.
         path = systemd.quote(f"PATH={os.environ.get('PATH', os.defpath)}")
         command = " ".join(map(systemd.quote, words))

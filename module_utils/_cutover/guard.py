@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import os
 import signal
-import sys
 from pathlib import Path
 
 from .._core.errors import DeployError
@@ -31,8 +30,7 @@ def under_systemd(*releases: Release | None) -> bool:
 class Guard:
     def __init__(self, instance: Instance) -> None:
         self._instance = instance
-        self._arguments = [str(instance.layout.agent), "guard", instance.name]
-        self._command = [os.path.realpath(sys.executable), "-I", *self._arguments]
+        self._command = instance.layout.agent_command("guard", instance.name)
         self._unit = f"dflash-guard-{instance.name}.service"
         self._ready_file = instance.folder / "guard.ready"
 
@@ -94,7 +92,7 @@ class Guard:
             systemd.systemctl("daemon-reload")
 
     def _processes(self) -> list[Process]:
-        return [each for each in all_processes() if each.argv()[2:] == self._arguments and each.pid != os.getpid()]
+        return [each for each in all_processes() if each.argv()[2:] == self._command[2:] and each.pid != os.getpid()]
 
     def _end_processes(self) -> None:
         """Signal the guard alone, since its child may be a restored server. SIGTERM causes no restart."""

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from . import sglang, vllm
+from . import early_start_script, sglang, vllm
 from .options import parse_options, read_options_file
 from .translation import Translation
 
@@ -82,6 +82,8 @@ def recognise(argv: Sequence[str]) -> ServerCommand | None:
             del rest[:1]
         elif flag.startswith("-m") and flag != "-m":
             rest.insert(0, flag[2:])
+    if rest and os.path.basename(rest[0]) == early_start_script.FILE:
+        del rest[0]
     words = (os.path.basename(rest[0]), *rest[1:]) if rest else ()
     for entry_point, engine in _ENTRY_POINTS.items():
         if words[: len(entry_point)] == entry_point:

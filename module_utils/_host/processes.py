@@ -23,6 +23,14 @@ def _read(pid: int, name: str) -> bytes:
         return file.readall()
 
 
+def _cgroups_of(pid: int) -> dict[str, str]:
+    return dict(line.split(":", 2)[1:] for line in os.fsdecode(_read(pid, "cgroup")).splitlines())
+
+
+def _is_unified() -> bool:
+    return os.path.exists("/sys/fs/cgroup/cgroup.controllers")
+
+
 @dataclass(frozen=True)
 class Process:
     """One process. Its start time tells it from a later one that is given the same id."""
@@ -117,11 +125,15 @@ class Process:
 
     def cgroup(self) -> str:
         """Return the control group that systemd goes by, under cgroups v1 or v2."""
-        lines = (self.folder / "cgroup").read_text().splitlines()
-        paths = dict(line.split(":", 2)[1:] for line in lines)
         # A container can show both, whichever of them its own systemd uses.
-        unified = os.path.exists("/sys/fs/cgroup/cgroup.controllers")
-        return paths.get("" if unified else "name=systemd", "/")
+        return _cgroups_of(self.pid).get("" if _is_unified() else "name=systemd", "/")
+
+    def join_our_cgroups(self) -> None:
+        theirs = _cgroups_of(self.pid)
+        for controllers, path in _cgroups_of(os.getpid()).items():
+            if theirs[controllers] != path:
+                hierarchy = "" if _is_unified() else controllers.removeprefix("name=") or "unified"
+                Path(f"/sys/fs/cgroup/{hierarchy}{path}/cgroup.procs").write_text(str(self.pid))
 
     def ancestors(self) -> list[Process]:
         parent = Process.find(self.parent)
@@ -130,6 +142,10 @@ class Process:
     def _strings(self, name: str) -> list[str]:
         data = _read(self.pid, name)
         return [os.fsdecode(part) for part in data.removesuffix(b"\0").split(b"\0")] if data else []
+
+
+def identity_of(process: Process | None) -> list[int] | None:
+    return process.identity if process else None
 
 
 def boot_id() -> str:

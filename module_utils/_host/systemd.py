@@ -5,9 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import re
+import socket
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from .._core.errors import DeployError
 from .._core.waiting import wait_until
 from .accounts import Account
 from .commands import CommandError, run
@@ -101,6 +104,20 @@ class SystemdUnit:
         with contextlib.suppress(CommandError):
             self.systemctl("reset-failed")
         self.systemctl("start", *options, timeout=timeout)
+
+    def run(self, command: Sequence[str], *properties: str) -> None:
+        """Start it as a transient unit, which leaves nothing behind."""
+        options = ["--quiet", "--collect", f"--unit={self.name}", *(f"--property={each}" for each in properties)]
+        run(["systemd-run", *options, "--", command[0], *(word.replace("$", "$$") for word in command[1:])])
+
+    def hand_to(self, process: Process) -> None:
+        """For the main process of a unit with NotifyAccess: make another process the main one."""
+        for each in with_descendants([process]):
+            each.join_our_cgroups()
+        with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as notices:
+            notices.sendto(f"MAINPID={process.pid}".encode(), re.sub("^@", "\0", os.environ.get("NOTIFY_SOCKET", "")))
+        if self.main_process() != process:
+            raise DeployError(f"systemd did not make {process} the main process of {self}.")
 
     def stop(self, grace: float) -> None:
         """Stop it by our own deadline, whatever its TimeoutStopSec and KillMode say."""

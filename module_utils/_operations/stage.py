@@ -22,7 +22,7 @@ from .._records.labels import Labels
 from .._records.release import Release, describe
 from .._records.state import Gate
 from .._records.survey import Survey
-from .._services.launcher import launch_of
+from .._services.own_container import launch_of
 from .deploy import confirm_unchanged
 from .grouping import Grouping
 from .launch_checks import Checked, Tools, check_launch, is_serving

@@ -26,6 +26,7 @@ from .._services.base import Service, if_possible
 from .._services.choose import service_for
 from .._services.leading import warm_followers
 from .delegated_hooks import require_take_out
+from .early_start import early_start_of
 from .membership import refuse_if_follower
 
 # Beyond the starts that a cutover may wait for: draining, VRAM and the probes.
@@ -172,7 +173,7 @@ def switch(
     order = Order(caller.attempt, caller.name, action, target, gate, baseline, *limits, in_place_of)
     # A restart does not make the last deploy count as done.
     is_unfinished = action not in ("deploy", "rollback") and instance.deploy_is_unfinished()
-    report = cut_over(instance, order, rotation, trials)
+    report = cut_over(instance, order, rotation, trials, early_start_of(instance, new, settings, action))
     if instance.state().committed_attempt == caller.attempt:
         with if_possible():
             instance.mark_deploy(finished=not is_unfinished)

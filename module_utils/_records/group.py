@@ -12,7 +12,6 @@ from .._core.files import Json, read_record, write_record
 from .._core.ranks import Follower
 from .._core.serial import from_json, to_json
 from .._host import signed_calls
-from .._host.processes import Process
 from .instance import Instance
 from .release import Release
 
@@ -91,10 +90,6 @@ class Started:
 
     def has(self, place: int, process: list[int] | None) -> bool:
         return process is not None and self.processes[place : place + 1] == [process]
-
-
-def identity_of(process: Process | None) -> list[int] | None:
-    return process.identity if process else None
 
 
 def note_file(instance: Instance, name: str) -> Path:

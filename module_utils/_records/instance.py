@@ -13,6 +13,7 @@ from .._core.errors import DeployError
 from .._core.files import Json, damaged, make_folder, read_record, write_record
 from .._core.layout import SYSTEM_ROOT, Layout
 from .._core.settings import Settings
+from .._engines import early_start_script
 from .history import History
 from .lock import Lock
 from .progress import FILE_NAME, Progress
@@ -69,6 +70,10 @@ class Instance:
 
     def save_state(self, state: State) -> None:
         write_record(self.folder / "state.json", state.to_record())
+
+    @property
+    def early_start_script(self) -> Path:
+        return self.folder / early_start_script.FILE
 
     def release_file(self, release_id: str) -> Path:
         return self.folder / "releases" / f"{release_id}.json"

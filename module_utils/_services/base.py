@@ -6,7 +6,6 @@ import abc
 import contextlib
 import os
 import re
-import sys
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from .._host.processes import Process
 from .._records.fingerprints import needed_files
 from .._records.instance import Instance
 from .._records.release import Launch, Release
+from .held import HeldServer
 from .log_file import LogTail
 
 # SGLang drains with no deadline of its own.
@@ -49,6 +49,7 @@ class Service(abc.ABC):
         self._since = time.time()
         # The files that the server prints to, unless systemd or a container engine keeps its log.
         self._tails: list[LogTail] = []
+        self._held: HeldServer | None = None
 
     @abc.abstractmethod
     def main_process(self) -> Process | None:
@@ -65,6 +66,16 @@ class Service(abc.ABC):
     @abc.abstractmethod
     def stop(self, grace: float = STOP_GRACE) -> None:
         """End every process, and disable it if possible. Safe to repeat."""
+
+    def start_held(self, python: str) -> HeldServer:
+        """Have a server of ours do its imports in this Python. The next `start` releases it, if it is still there."""
+        raise NotImplementedError
+
+    def end_held(self) -> None:
+        """End it unless it has been released. Safe to repeat."""
+        held, self._held = self._held, None
+        if held:
+            held.end()
 
     def enable(self) -> None:  # noqa: B027
         """Let it start at boot, if it is recorded to."""
@@ -163,5 +174,4 @@ class Service(abc.ABC):
 
     def launcher(self, command: str = "launch") -> list[str]:
         """Return a command that becomes the recorded server. Only paths appear in it."""
-        layout, name = self.instance.layout, self.instance.name
-        return [os.path.realpath(sys.executable), "-I", str(layout.agent), command, name, self.release.id]
+        return self.instance.layout.agent_command(command, self.instance.name, self.release.id)

@@ -6,23 +6,12 @@ import os
 import resource
 import signal
 import subprocess
-from pathlib import Path
 from typing import NoReturn
 
 from .._core.errors import DeployError
 from .._core.files import PRIVATE, write_atomically
-from .._host.processes import all_processes, kill_tree
 from .._records.instance import Instance
 from .._records.release import Launch, Release
-from .own_container import OwnContainer
-
-
-def _kill_orphans() -> None:
-    """End the workers of a crashed server: supervisord loses them, and they keep the GPUs."""
-    supervisord = os.getppid()
-    if os.getsid(0) == supervisord:
-        spared = (supervisord, os.getpid())
-        kill_tree(each for each in all_processes() if each.session == supervisord and each.pid not in spared)
 
 
 def _enter_as_user(launch: Launch) -> None:
@@ -36,9 +25,9 @@ def _enter_as_user(launch: Launch) -> None:
         launch.account.assume()
 
 
-def _with_every_key(release: Release, file: Path) -> Release:
+def with_key_file(instance: Instance, release: Release) -> Release:
     """vLLM takes several keys only as an option, and a config file keeps that off its command line."""
-    launch, keys = release.launch, release.endpoint.keys
+    launch, keys, file = release.launch, release.endpoint.keys, instance.folder / "api-keys.yaml"
     if release.adopted or len(keys) < 2:
         with contextlib.suppress(OSError):
             file.unlink()
@@ -48,17 +37,6 @@ def _with_every_key(release: Release, file: Path) -> Release:
     if file.stat().st_uid != launch.user.uid:
         os.chown(file, launch.user.uid, -1)
     return release.with_options({"config": str(file)})
-
-
-def launch_of(instance: Instance, release: Release, role: str = "vllm") -> Launch:
-    """Return what is run on the host: the server itself, or the client of its container engine."""
-    return OwnContainer.of(instance, release, role).client(release) if release.launch.image else release.launch
-
-
-def become_server(instance: Instance, release: Release) -> NoReturn:
-    if release.runner == "supervisord":
-        _kill_orphans()
-    become(launch_of(instance, _with_every_key(release, instance.folder / "api-keys.yaml")))
 
 
 def become(launch: Launch) -> NoReturn:

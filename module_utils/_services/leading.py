@@ -10,8 +10,8 @@ from .._core.files import Json
 from .._core.ranks import Follower
 from .._core.serial import to_json
 from .._core.waiting import wait_until
-from .._host.processes import Process
-from .._records.group import Group, RankUnreachable, Started, identity_of
+from .._host.processes import Process, identity_of
+from .._records.group import Group, RankUnreachable, Started
 from .._records.instance import Instance
 from .._records.release import Release
 from .base import STOP_GRACE, RankFault, Service

@@ -1,8 +1,6 @@
 """Rotating the log of a restored server that had no file of its own. Nothing else supervises such a server."""
 
 import fcntl
-import os
-import sys
 import time
 from typing import BinaryIO
 
@@ -23,8 +21,7 @@ def open_log(instance: Instance, release_id: str) -> BinaryIO:
 
 
 def start_log_rotation(instance: Instance, release_id: str) -> None:
-    agent = [os.path.realpath(sys.executable), "-I", str(instance.layout.agent)]
-    start_daemon([*agent, "keep-log", instance.name, release_id])
+    start_daemon(instance.layout.agent_command("keep-log", instance.name, release_id))
 
 
 def rotate_while_open(instance: Instance, release_id: str) -> None:

@@ -80,6 +80,11 @@ class OwnContainer:
             )
 
 
+def launch_of(instance: Instance, release: Release, role: str = "vllm") -> Launch:
+    """Return what is run on the host: the server itself, or the client of its container engine."""
+    return OwnContainer.of(instance, release, role).client(release) if release.launch.image else release.launch
+
+
 class _InContainer(Service):
     @property
     def _container(self) -> OwnContainer:

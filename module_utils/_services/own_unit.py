@@ -12,14 +12,21 @@ from .._core.payload import render
 from .._core.settings import LONGEST_DRAIN
 from .._host import systemd
 from .._host.processes import Process
+from .._records.instance import Instance
 from .base import STOP_GRACE, Service, if_possible
+from .held import HeldServer
 
 _PYTHON = re.compile(r'(?m)(?:(?<=^ExecStart=)|(?<=^ExecStopPost=))"([^"]*)"')
 
 
 def _directives(unit: str) -> list[str]:
-    """Ansible may find another Python than the one that wrote the unit."""
-    return [line for line in _PYTHON.sub("", unit).splitlines() if line.strip() and not line.startswith("#")]
+    """Ansible may find another Python than the one that wrote the unit, and an older unit has no NotifyAccess."""
+    lines = _PYTHON.sub("", unit).splitlines()
+    return [line for line in lines if line.strip() and not line.startswith("#") and line != "NotifyAccess=main"]
+
+
+def unit_of(instance: Instance) -> systemd.SystemdUnit:
+    return systemd.SystemdUnit(f"{systemd.UNIT_PREFIX}{instance.name}.service")
 
 
 class OwnUnit(Service):
@@ -27,7 +34,7 @@ class OwnUnit(Service):
 
     @property
     def _unit(self) -> systemd.SystemdUnit:
-        return systemd.SystemdUnit(f"{systemd.UNIT_PREFIX}{self.instance.name}.service")
+        return unit_of(self.instance)
 
     @property
     def _file(self) -> Path:
@@ -37,6 +44,14 @@ class OwnUnit(Service):
     def _override(self) -> Path:
         """This stands in while the real file cannot be written."""
         return systemd.override_folder(None) / self._unit.name
+
+    @property
+    def _holding_unit(self) -> systemd.SystemdUnit:
+        """A held server waits in a transient unit, since ours may still be running the old release."""
+        return systemd.SystemdUnit(f"dflash-held-{self.instance.name}.service")
+
+    def _drop_ins(self) -> list[Path]:
+        return sorted(systemd.UNIT_FOLDER.glob(f"{self._unit}.d/*.conf"))
 
     def _is_named_in(self, file: Path) -> bool:
         return file.is_file() and self.release.id in file.read_text()
@@ -69,7 +84,7 @@ class OwnUnit(Service):
             found.append(f"{self._file} has been edited. Undo that, and use dflash_vllm_args or dflash_vllm_env.")
         elif (python := _PYTHON.search(text)) and not os.path.exists(python[1]):
             found.append(f"{python[1]}, which {self._unit} starts with, is gone. Put it back.")
-        for drop_in in sorted(systemd.UNIT_FOLDER.glob(f"{self._unit}.d/*.conf")):
+        for drop_in in self._drop_ins():
             found.append(f"{drop_in} changes its unit. Delete that, and use dflash_vllm_args or dflash_vllm_env.")
         if not self.is_enabled():
             found.append(f"{self._unit} would not start at boot. Run `systemctl enable {self._unit}`.")
@@ -98,8 +113,33 @@ class OwnUnit(Service):
         except (OSError, DeployError):
             write_atomically(self._override, self._text().encode())
             systemd.systemctl("daemon-reload")
+        if self._held and self._held.is_alive():
+            with if_possible(), self._held.offered_to_unit():
+                self._unit.start(timeout=timeout)
+            if (main := self._unit.main_process()) == self._held.process:
+                self._held = None
+                return main
+        self.end_held()
         self._unit.start(timeout=timeout)
         return self._unit.main_process()
+
+    def start_held(self, python: str) -> HeldServer:
+        if drop_ins := self._drop_ins():
+            raise DeployError(f"{drop_ins[0]} would not apply to it")
+
+        def start_receiver(address: str) -> None:
+            command = self.instance.layout.agent_command("receive", address, "--detach")
+            # With no main process, the unit ends as soon as it is empty.
+            self._holding_unit.run(command, "Type=forking", "GuessMainPID=no", "LimitMEMLOCK=infinity")
+
+        self._holding_unit.stop(0)
+        self._held = HeldServer(self.instance, self.release, python, start_receiver)
+        return self._held
+
+    def end_held(self) -> None:
+        super().end_held()
+        with if_possible():
+            self._holding_unit.stop(0)
 
     def stop(self, grace: float = STOP_GRACE) -> None:
         if self._installed():

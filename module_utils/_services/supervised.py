@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -20,6 +21,7 @@ from .._host.processes import Process, all_processes, boot_id, end_tree, with_de
 from .._records.instance import Instance
 from .._records.release import Release
 from .base import STOP_GRACE, Service, if_possible
+from .held import HeldServer
 from .log_file import LogTail
 
 # supervisord sleeps for a second before it starts a program or acts on a signal, which would all be outage.
@@ -46,9 +48,9 @@ def supervisor_library(layout: Layout) -> Path:
 
 
 class Supervised(Service):
-    def __init__(self, instance: Instance, release: Release) -> None:
+    def __init__(self, instance: Instance, release: Release, folder: str | None = None) -> None:
         super().__init__(instance, release)
-        self._folder = instance.folder / "supervisord" / release.id
+        self._folder = instance.folder / "supervisord" / (folder or release.id)
         self._tails = [LogTail(instance.folder / "logs" / f"{release.id}.log")]
 
     def _is_our_supervisord(self, process: Process) -> bool:
@@ -78,7 +80,8 @@ class Supervised(Service):
     def start(self, timeout: float) -> Process | None:
         if not self.main_process():
             self.stop()
-            self._start_supervisord()
+            if not self._release_held():
+                self._start_supervisord(self._launching)
         found: list[Process | None] = []
 
         def spawned() -> bool:
@@ -88,10 +91,48 @@ class Supervised(Service):
         wait_until(spawned, timeout, interval=0.02)
         return found[-1]
 
-    def _start_supervisord(self) -> None:
+    @property
+    def _launching(self) -> str:
+        return f"exec {shlex.join(self.launcher())}\n"
+
+    @property
+    def _holding(self) -> Supervised:
+        """A supervisord is known by its folder. A held server's has another until the release, which may be running."""
+        return Supervised(self.instance, self.release, "held")
+
+    def start_held(self, python: str) -> HeldServer:
+        def start_receiver(address: str) -> None:
+            receive = shlex.join(self.instance.layout.agent_command("receive", address))
+            # supervisord would start it again, and is made to end with it.
+            self._holding._start_supervisord(f"mkdir received || {{ kill $PPID; exit; }}\nexec {receive}\n")
+
+        self.end_held()
+        self._held = HeldServer(self.instance, self.release, python, start_receiver)
+        return self._held
+
+    def end_held(self) -> None:
+        super().end_held()
+        self._holding.stop(0)
+        shutil.rmtree(self._holding._folder, ignore_errors=True)
+
+    def _release_held(self) -> bool:
+        if self._held and self._held.is_alive():
+            shutil.rmtree(self._folder, ignore_errors=True)
+            with if_possible():
+                self._holding._folder.rename(self._folder)
+                write_atomically(self._folder / "start", self._launching.encode())
+                self._held.release()
+                self._held = None
+                return True
+        if self._held:
+            self.end_held()
+            self.stop(0)
+        return False
+
+    def _start_supervisord(self, script: str) -> None:
         config = render("supervisord.conf", grace=LONGEST_DRAIN, release=self.release.id)
         write_atomically(self._folder / "supervisord.conf", config.encode())
-        write_atomically(self._folder / "start", f"exec {shlex.join(self.launcher())}\n".encode())
+        write_atomically(self._folder / "start", script.encode())
         library = supervisor_library(self.instance.layout)
         with contextlib.ExitStack() as files:
             log = subprocess.DEVNULL

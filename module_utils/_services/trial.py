@@ -13,9 +13,9 @@ from .._host.processes import Process, all_processes, end_tree, kill_tree, with_
 from .._records.instance import Instance
 from .._records.release import TRIAL_MARK, Network, Release
 from .base import STOP_GRACE, Service, if_possible
-from .launcher import launch_of, spawn
+from .launcher import spawn
 from .log_file import LogTail
-from .own_container import OwnContainer
+from .own_container import OwnContainer, launch_of
 
 _LOOPBACK = "127.0.0.1"
 _ROLE = "trial"

@@ -11,6 +11,7 @@ import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.arguments import Staged
 from ansible_collections.dflash.deploy.plugins.module_utils._core.findings import Findings
+from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.sglang_flags import VLLM_NAMES, VLLM_VALUES
@@ -22,6 +23,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._gpus.driver import 
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
 from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Target
 from ansible_collections.dflash.deploy.plugins.module_utils._planning.plan import Placement, plan_release
+from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._records.survey import Survey
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime import rehearsal_script
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.rehearsal import rehearse
@@ -140,7 +142,7 @@ def test_a_typical_launch_passes(build, tmp_path):
 def test_vllm_reads_several_keys_from_the_launchers_file(build, tmp_path):
     keys = ["new: 'a' #\\", "007", "true"]
     release = build.release(tmp_path).with_key("\n".join(keys))
-    launch = launcher._with_every_key(release, tmp_path / "api-keys.yaml")
+    launch = launcher.with_key_file(Instance(Layout(tmp_path), "default"), release).launch
     library = inspect.getsource(rehearsal_script).partition("if __name__")[0]
     script = f"{library}print(json.dumps(_parse(sys.argv[1:]).api_key))"
     said = Runtime.of(launch).run_python(script, *launch.argv[1:], env={}, timeout=600)

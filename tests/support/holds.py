@@ -4,7 +4,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import
 
 
 class Hold:
-    """The points are nvidia-smi, and sglang- or vllm- with load, chat, completion or exit."""
+    """The points are nvidia-smi, vllm-import, and sglang- or vllm- with load, chat, completion or exit."""
 
     def __init__(self, gpu_folder, point, condition="true"):
         folder = gpu_folder / "holds"

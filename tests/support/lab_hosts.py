@@ -34,8 +34,8 @@ class LabHost:
     def sh(self, command, **options):
         return self.lab.ssh(self.name, command, **options).stdout.strip()
 
-    def install_unit(self, argv, env, name="sglang", enabled=True, extra=""):
-        """Run a server as the user llm, who has no home folder, under a unit that restarts it."""
+    def write_unit(self, argv, env, name, extra=""):
+        """It runs a server as the user llm, who has no home folder, under a unit that restarts it."""
         variables = "".join(f'Environment="{name}={value}"\n' for name, value in env.items())
         unit = (
             f"[Service]\nUser=llm\nWorkingDirectory=/srv\n{variables}ExecStart={shlex.join(map(str, argv))}\n"
@@ -43,6 +43,9 @@ class LabHost:
         )
         self.sh("id llm || useradd --system llm")
         self.sh(f"cat > /etc/systemd/system/{name}.service", input=unit)
+
+    def install_unit(self, argv, env, name="sglang", enabled=True, extra=""):
+        self.write_unit(argv, env, name, extra)
         self.sh(f"systemctl enable --now {name}" if enabled else f"systemctl start {name}")
 
     def engine(self, port=PORT):

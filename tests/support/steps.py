@@ -66,7 +66,7 @@ class Steps:
     def plan(self, command=STANDINS / "bin/vllm", target_config=TARGET, **values):
         settings, secret = self.settings(**values)
         Instance.of(settings).mark_deploy(finished=False)
-        staged = self.staged(command, target_config)
+        staged = self.staged(settings.vllm_command or command, target_config)
         return stage_release(settings, secret, staged, Tools("supervisord", supervisor_sources()), False)
 
     def staged(self, command=STANDINS / "bin/vllm", target_config=TARGET):

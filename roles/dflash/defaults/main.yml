@@ -76,6 +76,9 @@ dflash_num_speculative_tokens_per_batch_size: []
 # With true and dflash_device: cpu, it shares the CPU.
 dflash_use_spare_gpus: null
 
+# Let the new vLLM do its imports before the old server is stopped, which shortens the outage.
+dflash_early_start: true
+
 # Try a launch even though the estimate says that it will not fit or hold the load.
 dflash_ignore_fit: false
 

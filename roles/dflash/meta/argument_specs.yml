@@ -107,6 +107,10 @@ argument_specs:
         description: 'Whether a launch may be tried on idle GPUs, beside the live server. By default tune does so,
           and a deploy does not. With true and dflash_device: cpu, it shares the CPU.'
         type: bool
+      dflash_early_start:
+        description: Let the new vLLM do its imports before the old server is stopped, which shortens the outage.
+        type: bool
+        default: true
       dflash_ignore_fit:
         description: Try a launch even though the estimate says that it will not fit or hold the load.
         type: bool

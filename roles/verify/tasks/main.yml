@@ -10,6 +10,11 @@
           {{ 'and no server was stopped' if __dflash_outcome.outage_seconds is none
           else '%.1f s after the stop' % __dflash_outcome.outage_seconds }}.
 
+    - name: Early start
+      ansible.builtin.debug:
+        msg: "Started early: {{ __dflash_outcome.started_early }}."
+      when: __dflash_outcome.started_early is defined
+
     - name: VRAM
       ansible.builtin.debug:
         msg: >-

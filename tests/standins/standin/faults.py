@@ -27,6 +27,7 @@ KNOWN = {
     "hang-at-start": "takes its memory and never listens",
     "ignore-sigterm": "only SIGKILL ends the server or its worker",
     "leave-child": "the worker is detached, ignores SIGTERM and outlives the server",
+    "vram-at-import": "takes GPU memory even to print its version",
     "no-vram": "serves without taking GPU memory",
 }
 ROOT_CAUSE = "AssertionError: Tried to load weights of size [576, 2304] to a parameter of size [576, 1728]"

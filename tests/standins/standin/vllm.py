@@ -4,8 +4,9 @@ import argparse
 import contextlib
 import json
 import os
+import sys
 
-from . import faults, lifecycle
+from . import cards, faults, holds, lifecycle
 from .drafter import Drafter
 from .engine import Engine, add_parser_flags, prometheus, refusal
 from .ranks import Ranks
@@ -115,6 +116,10 @@ def log(message, *values):
 
 
 def main():
+    if sys.argv[1:] == ["--version"]:
+        if faults.active("vram-at-import"):
+            cards.claim("python", 1)
+        holds.wait_at("vllm-import")
     parser = argparse.ArgumentParser(prog="vllm", allow_abbrev=False)
     parser.add_argument("--version", action="version", version=VERSION)
     parser.add_argument("command", choices=["serve"])
