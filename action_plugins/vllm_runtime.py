@@ -16,13 +16,10 @@ class ActionModule(DeliveringAction):
 
     def work(self, arguments: Json, variables: Json) -> Json:
         offer = RuntimeOffer(cpu_constraints())
-        provided = from_json(Provided, self.call("vllm_runtime", offer=asdict(offer)))
-        # Show them at once: what follows may take minutes, or fail.
-        for notice in provided.notices:
-            self._display.warning(f"{self.host}: {notice}")
+        provided = self._provided(offer)
         if platform := provided.needs_uv:
             offer = replace(offer, uv=ansible_internals.upload(self, uv_for(platform)))
-            provided = from_json(Provided, self.call("vllm_runtime", offer=asdict(offer)))
+            provided = self._provided(offer)
         python = provided.python
         if request := provided.needs_wheels:
             instead = f"{request.reason} Give the host a way there, or set dflash_vllm_command."
@@ -36,6 +33,13 @@ class ActionModule(DeliveringAction):
             provided = replace(provided, command=self.deliver("image", archive, "Images", instead).image)
         changes = {"changed": True, "msg": provided.msg} if provided.changed else {}
         return {"command": provided.command, "python": python, "version": provided.version, **changes}
+
+    def _provided(self, offer: RuntimeOffer) -> Provided:
+        provided = from_json(Provided, self.call("vllm_runtime", offer=asdict(offer)))
+        # Show them at once: what follows may take minutes, or fail. Ansible shows a repeated warning once.
+        for notice in provided.notices:
+            self._display.warning(f"{self.host}: {notice}")
+        return provided
 
 
 def _fetch(request: WheelsRequest) -> dict[str, Path]:

@@ -29,6 +29,10 @@ def step_named(name: str) -> tuple[Callable[..., object], Any]:
         from ..module_utils._operations.image import load_image
 
         return load_image, Delivery
+    if name.endswith("_caches"):
+        from ..module_utils._operations import compile_caches
+
+        return compile_caches.STEPS[name], Delivery
     if name.startswith("hook"):
         from ..module_utils._operations.delegated_hooks import STEPS, HookCall
 

@@ -124,6 +124,8 @@ class StagedRelease:
     restart: str | None = None
     # What answers now.
     serving: str | None = None
+    # Hosts with the same one can use each other's compile caches.
+    cache_key: str | None = None
 
     def as_result(self) -> Json:
         return {**to_json(self), "outcome": self.outcome and self.outcome.as_result()}

@@ -164,6 +164,9 @@ class Settings:
         True,
         read_by=(*DEPLOY, "rollback", "restart"),
     )
+    share_compile_caches: bool = setting(
+        "Give a host the compile caches of a like host that has passed the gate. They hold code, which vLLM runs.", True
+    )
     ignore_fit: bool = setting(
         "Try a launch even though the estimate says that it will not fit or hold the load.", False
     )

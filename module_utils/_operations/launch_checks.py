@@ -27,9 +27,11 @@ from .._records.container_run import ContainerRun
 from .._records.instance import Instance
 from .._records.release import Release
 from .._records.survey import Survey
+from .._runtime.bytecode import compile_bytecode
 from .._runtime.compilers import Remedies, check_compilers
 from .._runtime.image import runtime_of
 from .._runtime.rehearsal import rehearse
+from .._runtime.runtime import Runtime
 from .._services.choose import service_for
 from .._services.supervised import supervisor_library
 from .._store.marks import Marks
@@ -94,6 +96,8 @@ def check_launch(
     if needs_compilers and not is_serving(plan.release, found):
         gpus = [gpu for gpu in found.gpus if gpu.uuid in plan.release.footprint.gpus]
         remedies = check_compilers(plan.release, gpus, secret.vllm_env, bool(installer), findings)
+    if settings.vllm_command and is_usable and not is_serving(plan.release, found):
+        remedies.env |= compile_bytecode(Runtime.of(plan.release.launch), instance.layout.memo(check_mode))
     if remedies.env:
         secret = replace(secret, vllm_env={**secret.vllm_env, **remedies.env})
         plan = planned(placement)

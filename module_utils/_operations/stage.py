@@ -22,6 +22,7 @@ from .._records.labels import Labels
 from .._records.release import Release, describe
 from .._records.state import Gate
 from .._records.survey import Survey
+from .._runtime.compile_caches import cache_key
 from .._services.own_container import launch_of
 from .deploy import confirm_unchanged
 from .grouping import Grouping
@@ -129,6 +130,7 @@ def _record(
         ],
         serving=describe(found.old if found.old and found.old.endpoint.healthy() else None),
         restart=_restart(instance, release, found),
+        cache_key=cache_key(release, found.gpus, plan.staged.vllm_version),
     )
 
 

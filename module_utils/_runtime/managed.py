@@ -14,6 +14,7 @@ from .._core.layout import Layout
 from .._host.commands import CommandError, run
 from .._host.processes import all_processes
 from . import cpu_build
+from .kernels import download_kernels
 from .recipe import Recipe
 from .sources import Sources
 from .uv import NO_ANSWER, UV_VERSION, Unreachable, Uv, list_files
@@ -86,13 +87,12 @@ class ManagedRuntime:
     def turn(self) -> AbstractContextManager[None]:
         return waiting_turn(self.layout.runtimes / ".lock")
 
-    def install(self, uv: Uv, sources: Sources, cpu_constraints: str) -> None:
+    def install(self, uv: Uv, sources: Sources, cpu_constraints: str, with_kernels: bool = False) -> list[str]:
         with self.turn():
-            if not self.installed:
-                self.build(uv, sources, cpu_constraints)
+            return [] if self.installed else self.build(uv, sources, cpu_constraints, with_kernels)
 
-    def build(self, uv: Uv, sources: Sources, cpu_constraints: str) -> None:
-        """The caller has its turn."""
+    def build(self, uv: Uv, sources: Sources, cpu_constraints: str, with_kernels: bool = False) -> list[str]:
+        """The caller has its turn. Return warnings."""
         self.check_room()
         self._refuse_if_in_use()
         # An environment cannot be moved into place, so the receipt, written last, marks it whole.
@@ -113,6 +113,7 @@ class ManagedRuntime:
                 f"vLLM {self.version} could not be installed from {sources}. Check dflash_vllm_version and what "
                 f"that source holds, or set dflash_vllm_command. {error}"
             ) from error
+        warnings = self._add_kernels(uv, sources) if with_kernels else []
         # After a failure the cache stays, so that the next run resumes.
         shutil.rmtree(self._cache, ignore_errors=True)
         if self.device == "cpu":
@@ -120,6 +121,14 @@ class ManagedRuntime:
         # The receipt must not reach the disk before the files do. A plain sync would wait for every network disk.
         run(["sync", "-f", self.folder], timeout=None)
         write_record(self._receipt, {"version": self.version, "device": self.device}, PUBLIC)
+        return warnings
+
+    def _add_kernels(self, uv: Uv, sources: Sources) -> list[str]:
+        try:
+            download_kernels(self.command, uv, sources, self._cache)
+        except CommandError as error:
+            return [f"FlashInfer's prebuilt kernels were not fetched, so vLLM's first start will take longer. {error}"]
+        return []
 
     def _make_environment(self, uv: Uv, sources: Sources) -> None:
         python = suitable_python()

@@ -87,7 +87,9 @@ def provide_managed(runtime: ManagedRuntime, cpu_constraints: str, sent_uv: str 
     try:
         sources = uv.reachable(recipe.project)
         if not check_mode:
-            runtime.install(uv, sources, cpu_constraints)
+            # A host with no index is not meant to download anything.
+            with_kernels = runtime.device != "cpu" and sources.index is not None
+            present = replace(present, notices=notices + runtime.install(uv, sources, cpu_constraints, with_kernels))
     except Unreachable as error:
         if python is None:
             raise no_python_error(str(error)) from error

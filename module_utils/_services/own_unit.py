@@ -129,8 +129,10 @@ class OwnUnit(Service):
 
         def start_receiver(address: str) -> None:
             command = self.instance.layout.agent_command("receive", address, "--detach")
-            # With no main process, the unit ends as soon as it is empty.
-            self._holding_unit.run(command, "Type=forking", "GuessMainPID=no", "LimitMEMLOCK=infinity")
+            # With no main process, the unit ends as soon as it is empty. Had the server printed to the journal here,
+            # journald would for a while take its later lines for this unit's too.
+            properties = ("Type=forking", "GuessMainPID=no", "StandardOutput=null", "LimitMEMLOCK=infinity")
+            self._holding_unit.run(command, *properties)
 
         self._holding_unit.stop(0)
         self._held = HeldServer(self.instance, self.release, python, start_receiver)

@@ -63,6 +63,21 @@ def first_alike(host: str, hosts: Sequence[str]) -> str:
     return next((each for each in hosts if own and (run := HostRun.of(each)) and kind(run) == kind(own)), host)
 
 
+def compiled_alike(host: str, hosts: Sequence[str]) -> str | None:
+    """Return the first host whose compile caches would serve this one, which has yet to switch."""
+    own = HostRun.of(host)
+    if not (own and own.plan and own.plan.cache_key and own.must_switch):
+        return None
+    key, runs = own.plan.cache_key, ((other, run) for other in hosts if (run := HostRun.of(other)))
+    return next((other for other, run in runs if _has_compiled(run, key)), None)
+
+
+def _has_compiled(run: HostRun, key: str) -> bool:
+    if not (run.plan and run.plan.cache_key == key and run.settings.share_compile_caches):
+        return False
+    return _has_passed(run) or run.plan.outcome is not None
+
+
 def is_halted(settings: Settings, runs: Collection[HostRun], chosen: int) -> bool:
     failures = sum(map(_has_failed, runs)) if settings.operation in ("deploy", "restart") else 0
     return failures > _share(settings.max_failures, chosen)

@@ -17,7 +17,7 @@ from uv import find_uv_bin
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._operations import owned_files
-from ansible_collections.dflash.deploy.plugins.module_utils._runtime import cpu_build, provide, uv
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime import cpu_build, kernels, provide, uv
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.managed import GPU_VERSION, ManagedRuntime
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.pip_settings import read_pip_settings
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.provide import provide_managed
@@ -67,6 +67,35 @@ def refusal(runtime, check_mode=False):
 
 def stamps(folder):
     return {path: path.lstat().st_mtime_ns for path in folder.rglob("*")}
+
+
+def vllm_that_downloads(wheels, then):
+    main = f"""import os, shutil, sys
+def main():
+    if sys.argv[1:] == ["download-kernels"]:
+        seen = [shutil.which("uv"), os.environ["CUDA_VISIBLE_DEVICES"], os.path.exists(sys.prefix + "/installed.json")]
+        open(sys.prefix + "/seen", "w").write(repr([*seen, "sesame" in os.environ.get("UV_DEFAULT_INDEX", "")]))
+        {then}
+    print("{VERSION}")
+"""
+    files = {"vllm/__init__.py": "", "vllm/entrypoints/cli/main.py": main}
+    package_index.write_wheel(wheels, "vllm", VERSION, files, scripts="vllm=vllm.entrypoints.cli.main:main")
+
+
+@pytest.mark.parametrize("then", ["pass", "sys.exit('its index does not answer')"])
+def test_prebuilt_kernels_are_fetched_before_it_counts_as_installed(runtime, wheels, monkeypatch, then):
+    monkeypatch.setattr(kernels, "_ROOM_GIB", 0)
+    vllm_that_downloads(wheels, then)
+    warnings = install(runtime).notices
+    assert (runtime.folder / "seen").read_text() == repr([str(runtime.uv), "", False, False])
+    assert ["its index does not answer" in each for each in warnings] == [True] * (then != "pass")
+    assert (runtime.installed, ask(runtime).changed, ask(runtime).notices) == (True, False, [])
+
+
+def test_prebuilt_kernels_do_not_fill_a_disk(runtime, wheels, monkeypatch):
+    monkeypatch.setattr(kernels, "_ROOM_GIB", 1 << 30)
+    vllm_that_downloads(wheels, "pass")
+    assert ("GiB free" in install(runtime).notices[0], (runtime.folder / "seen").exists()) == (True, False)
 
 
 def test_a_private_index_is_asked_once_and_a_plan_changes_nothing(runtime, index):

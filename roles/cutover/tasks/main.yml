@@ -19,6 +19,15 @@
       ansible.builtin.import_tasks: batch.yml
       when: __dflash_batch.needs_canary
 
+    - name: Bring the compile caches of a like host that has passed
+      dflash.deploy.compile_caches:
+        release: "{{ __dflash_release.id }}"
+        settings: "{{ __dflash }}"
+      when:
+        - __dflash.share_compile_caches and ansible_play_hosts_all | length > 1
+        - __dflash_release.id is defined and __dflash_release.outcome is none
+        - __dflash_canary is skipped and not __dflash_batch.halted
+
     # One task, so that the host can finish it alone. Its phases are prepare (arm the guard, drain), stop, start,
     # measure, judge and commit. If one fails, the old server is put back. The units that it writes are in ../templates.
     - name: Stop SGLang, start vLLM, and verify health, VRAM and speculation

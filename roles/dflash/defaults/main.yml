@@ -79,6 +79,9 @@ dflash_use_spare_gpus: null
 # Let the new vLLM do its imports before the old server is stopped, which shortens the outage.
 dflash_early_start: true
 
+# Give a host the compile caches of a like host that has passed the gate. They hold code, which vLLM runs.
+dflash_share_compile_caches: true
+
 # Try a launch even though the estimate says that it will not fit or hold the load.
 dflash_ignore_fit: false
 

@@ -111,6 +111,11 @@ argument_specs:
         description: Let the new vLLM do its imports before the old server is stopped, which shortens the outage.
         type: bool
         default: true
+      dflash_share_compile_caches:
+        description: Give a host the compile caches of a like host that has passed the gate. They hold code, which
+          vLLM runs.
+        type: bool
+        default: true
       dflash_ignore_fit:
         description: Try a launch even though the estimate says that it will not fit or hold the load.
         type: bool

@@ -4,7 +4,9 @@ import argparse
 import contextlib
 import json
 import os
+import socket
 import sys
+from pathlib import Path
 
 from . import cards, faults, holds, lifecycle
 from .drafter import Drafter
@@ -49,6 +51,7 @@ class Vllm(Engine):
             faults.crash("ValueError: invalid literal for int() with base 10")
         if self.per_request and not self.drafter:
             faults.crash(f"ValueError: {PER_REQUEST} needs --speculative-config")
+        _compile()
         if RELEASE > (0, 32):
             log("Loading model from scratch...")
             if self.drafter:
@@ -97,6 +100,14 @@ class Vllm(Engine):
             "vllm:generation_tokens_total": self.generated_tokens,
             **(self.drafter.counters() if self.drafter and self._reports else {}),
         }
+
+
+def _compile():
+    """With STANDIN_COMPILES, leave a file in each cache that has none, which tells on what host it was made."""
+    for cache in (".cache/vllm/torch_compile_cache", ".triton/cache", ".cache/flashinfer"):
+        if os.environ.get("STANDIN_COMPILES") and not (kernel := Path.home() / cache / "key/kernel").exists():
+            kernel.parent.mkdir(parents=True)
+            kernel.write_text(f"{socket.gethostname()}\n")
 
 
 def _ranks(options):
