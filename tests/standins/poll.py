@@ -7,10 +7,11 @@ import urllib.request
 
 opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 body = json.dumps({"prompt": "Are you there?", "max_tokens": 2}).encode()
+request = urllib.request.Request(f"{sys.argv[1]}/v1/completions", body, {"Content-Type": "application/json"})
 
 while True:
     try:
-        with opener.open(f"{sys.argv[1]}/v1/completions", body, timeout=5) as reply:
+        with opener.open(request, timeout=5) as reply:
             engine = "vllm" if "metrics" in json.load(reply) else "sglang"
     except Exception:
         engine = "-"
