@@ -49,6 +49,8 @@ def there_and_back(host, controller, old_engine):
     assert bench(controller)["acceptance_length"] is None
     run = controller.deploy().succeeded()
     print(run.output[run.output.rindex("\nHOST ") :])
+    run.says("Started early: yes.")
+    assert host.sh("systemctl show --value --property=MainPID dflash-vllm-default") == str(host.pid())
     assert bench(controller)["acceptance_length"] > 2
     assert float(run.row("h1")["acceptance"]) > 2
     assert (host.engine(), host.user(), host.is_enabled("old")) == ("vllm", "llm", False)

@@ -2,18 +2,23 @@
 
 import inspect
 import json
+import re
 import shutil
+import socket
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from uv import find_uv_bin
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.arguments import Staged
 from ansible_collections.dflash.deploy.plugins.module_utils._core.findings import Findings
 from ansible_collections.dflash.deploy.plugins.module_utils._core.layout import Layout
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo
+from ansible_collections.dflash.deploy.plugins.module_utils._cutover import early_start
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
+from ansible_collections.dflash.deploy.plugins.module_utils._engines import early_start_script
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.sglang_flags import VLLM_NAMES, VLLM_VALUES
 from ansible_collections.dflash.deploy.plugins.module_utils._gpus.driver import (
     CUDA_OF_VLLM,
@@ -21,13 +26,16 @@ from ansible_collections.dflash.deploy.plugins.module_utils._gpus.driver import 
     cuda_of_torch,
 )
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
+from ansible_collections.dflash.deploy.plugins.module_utils._host.ports import listening_addresses
+from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import Process, with_descendants
 from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Target
 from ansible_collections.dflash.deploy.plugins.module_utils._planning.plan import Placement, plan_release
 from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._records.survey import Survey
-from ansible_collections.dflash.deploy.plugins.module_utils._runtime import rehearsal_script
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime import kernels, rehearsal_script, sources
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.rehearsal import rehearse
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.runtime import Runtime
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime.uv import Uv
 from ansible_collections.dflash.deploy.plugins.module_utils._services import launcher
 from tests.support import engines
 from tests.support.models import drafter_shapes, listing, write_target
@@ -137,6 +145,36 @@ def test_a_typical_launch_passes(build, tmp_path):
         release.launch.argv
     )
     assert build.rehearse(release) == Findings()
+    # Without these, a start would spend a subprocess and all its imports on each architecture.
+    known = sorted(path.stem.rpartition("-")[2] for path in build.home.glob(".cache/vllm/modelinfos/*.json"))
+    assert known == ["DFlashQwen3ForCausalLM", "Qwen3ForCausalLM"]
+
+
+def test_it_can_be_held_after_its_imports(build, tmp_path):
+    launch = build.release(tmp_path).launch
+    ours, theirs = socket.socketpair()
+    command = [build.runtime.python, early_start_script.__file__, *launch.argv]
+    with engines.private_network(), ours, theirs:
+        held = subprocess.Popen(command, env=launch.env, stdin=theirs)
+        ours.settimeout(600)
+        assert ours.recv(1)
+        process = Process.find(held.pid)
+        mib = int(process.status("VmRSS")[0]) >> 10
+        print(f"It holds {mib} MiB.")
+        assert ("libtorch" in (process.folder / "maps").read_text(), mib < early_start._HELD_MIB) == (True, True)
+        assert (with_descendants([process]), listening_addresses(process)) == ({process}, [])
+    assert held.wait(10) == 0
+
+
+@pytest.mark.gpu_wheel
+def test_it_would_install_prebuilt_kernels_into_itself_with_our_uv(gpu, tmp_path, monkeypatch):
+    monkeypatch.setenv("LD_LIBRARY_PATH", gpu.env["LD_LIBRARY_PATH"])
+    monkeypatch.setattr(kernels, "_ROOM_GIB", 0)
+    uv = Uv(Path(find_uv_bin()))
+    with engines.private_network():
+        said = kernels.download_kernels(gpu.runtime.command, uv, sources.Sources(), tmp_path, "--dry-run")
+    ours = re.findall(rf"{uv.program} pip install --python {gpu.runtime.python} .* (flashinfer-[a-z-]+)==", said)
+    assert ours == ["flashinfer-cubin", "flashinfer-jit-cache"], said
 
 
 def test_vllm_reads_several_keys_from_the_launchers_file(build, tmp_path):

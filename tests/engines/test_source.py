@@ -9,6 +9,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._drafter.geometry im
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.vendors import VendorsDrafter
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.logs import STAGES, relevant_lines, stage_of_start
 from ansible_collections.dflash.deploy.plugins.module_utils._gate.verify import _LOGGED_LAYERS
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime.compile_caches import _OF_VLLM
 from tests.support import engines
 from tests.support.gpus import STANDINS
 from tests.support.playbooks import REPO
@@ -91,3 +92,14 @@ def test_no_drafter_with_a_model_of_its_own_passes_for_plain_dflash(build):
     ours = {name for name in family if not VendorsDrafter.of({"architectures": [name]}, {})}
     # vLLM picks Ricursive's model for a DFlash2 config that has no_rope_layers, which a rebuilt config keeps.
     assert ours - {"DFlash2RicursiveDraftModel"} == {DFLASH, DFLASH2}
+
+
+def test_vllm_keeps_its_caches_where_we_look(build):
+    package = engines.vllm_source(build)
+    files = (
+        "compilation/backends",
+        "model_executor/models/registry",
+        "model_executor/warmup/flashinfer_autotune_cache",
+    )
+    text = "".join((package / f"{name}.py").read_text() for name in (*files, "utils/deep_gemm"))
+    assert set(_OF_VLLM) <= set(re.findall(r'envs\.VLLM_CACHE_ROOT[\s,)/]+"(\w+)"', text))

@@ -6,7 +6,8 @@ import time
 import urllib.request
 
 opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-body = json.dumps({"prompt": "Are you there?", "max_tokens": 2}).encode()
+# On the CPU, vLLM 0.32 accepts no draft for a greedy request while one that samples is in the batch.
+body = json.dumps({"prompt": "Are you there?", "max_tokens": 2, "temperature": 0}).encode()
 request = urllib.request.Request(f"{sys.argv[1]}/v1/completions", body, {"Content-Type": "application/json"})
 
 while True:
