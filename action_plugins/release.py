@@ -40,6 +40,9 @@ class ActionModule(Action):
             steps=to_json(plan.staged_from(steps, self.settings)),
             supervisor=supervisor_sources() if manager == "supervisord" else {},
         )
+        if (run := HostRun.of(self.host)) and run.inputs:
+            notes = {"config_fields": run.config_fields, "guessed": run.guessed}
+            ask = functools.partial(ask, inputs=run.inputs, notes=notes)
         if arguments.get("leads"):
             return self._lead(ask, bool(problems), is_deferred)
         try:

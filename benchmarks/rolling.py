@@ -113,7 +113,7 @@ def unchanged_deploy():
     task = (eleven - one) / 10
     return [
         row(what, ours, one, "a playbook of one `ping` task", most_times=20),
-        row("The same less Ansible's start, s", ours - (one - task), task, "one more `ping` task", most_times=20),
+        row("The same less Ansible's start, s", ours - (one - task), task, "one more `ping` task", most_times=12),
     ]
 
 

@@ -4,6 +4,7 @@ from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._core.ranks import GroupRequest
 from ..module_utils._core.serial import from_json
 from ..module_utils._core.settings import SecretSettings
+from ..module_utils._operations.last_staging import LastStaging
 from ..module_utils._operations.launch_checks import Tools
 from ..module_utils._operations.stage import stage_rank, stage_release
 
@@ -38,6 +39,8 @@ options:
   group:
     description: What the other ranks of a model group have planned. The action plugin supplies it.
     type: dict
+  inputs: {type: str, description: For the next M(dflash.deploy.survey) to compare. The action plugin supplies it.}
+  notes: {type: dict, description: For that to hand back. The action plugin supplies them.}
   leads:
     description: On a model group's head, only plan, for its followers to take over. Nothing is recorded or shown.
     type: bool
@@ -104,6 +107,8 @@ ARGUMENTS = {
     "supervisor": {"type": "dict"},
     "may_install": {"type": "bool"},
     "group": {"type": "dict"},
+    "inputs": {"type": "str"},
+    "notes": {"type": "dict"},
 }
 
 
@@ -114,7 +119,10 @@ def record(module: Module) -> Json:
     if module.settings.group_hosts:
         request = from_json(GroupRequest, module.params["group"])
         return stage_rank(module.settings, secret, staged, tools, request, module.check_mode)
-    return stage_release(module.settings, secret, staged, tools, module.check_mode).as_result()
+    plan = stage_release(module.settings, secret, staged, tools, module.check_mode)
+    if module.params["inputs"] and not plan.problems:
+        LastStaging.save(module.settings, module.params["inputs"], module.params["notes"], plan.id, staged)
+    return plan.as_result()
 
 
 if __name__ == "__main__":

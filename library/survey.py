@@ -3,7 +3,9 @@ from pathlib import Path
 from ..module_utils._core.files import Json
 from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._core.serial import to_json
+from ..module_utils._core.settings import SecretSettings
 from ..module_utils._operations.deploy import settle
+from ..module_utils._operations.last_staging import plan_if_unchanged
 from ..module_utils._operations.locate import target_in_place
 from ..module_utils._operations.membership import check_membership
 from ..module_utils._operations.permissions import check_before_deploy
@@ -24,6 +26,11 @@ extends_documentation_fragment:
   - dflash.deploy.common
 options:
   replace: {type: str, description: Overrides C(dflash_replace).}
+  may_end:
+    description: Also find out whether the later steps would change nothing, so that the play may pass over them.
+    type: bool
+  inputs: {type: str, description: A digest of all that the controller stages from. The action plugin supplies it.}
+  secret: {type: dict, description: The settings that may hold a key. The action plugin supplies them.}
 """
 
 EXAMPLES = """
@@ -54,6 +61,10 @@ target:
 hardware:
   description: The GPUs' models, how many of them the server uses, and its model's name.
   type: list
+plan:
+  description: What M(dflash.deploy.release) would return.
+  returned: with O(may_end), where nothing has changed
+  type: dict
 service_manager:
   description: What will run the new server.
   type: str
@@ -75,7 +86,13 @@ def find(module: Module) -> Json:
     found, passed = survey(instance, settings), map(instance.release, instance.state().passed)
     manager = choose_manager(settings.service_manager)
     check_membership(instance, found, settings, manager)
+    unchanged = {}
+    if inputs := module.params["inputs"]:
+        secret = SecretSettings(**module.params["secret"])
+        if known := plan_if_unchanged(instance, found, settings, secret, manager, inputs):
+            unchanged = {"plan": known[0].as_result(), "notes": known[1]}
     return {
+        **unchanged,
         "changed": bool(settled),
         "server": describe(found.old),
         "account": to_json(found.predecessor.launch.account) if found.predecessor else None,
@@ -89,4 +106,4 @@ def find(module: Module) -> Json:
 
 
 if __name__ == "__main__":
-    run_module(SETTINGS_ARGUMENT, find)
+    run_module({**SETTINGS_ARGUMENT, "inputs": {"type": "str"}, "secret": {"type": "dict", "no_log": False}}, find)

@@ -15,7 +15,20 @@
         - name: Find SGLang
           ansible.builtin.import_role:
             name: dflash.deploy.survey
+          vars:
+            __dflash_may_end: true
           tags: [stage, weights]
+
+        - name: Pass over the rest where nothing has changed since the last deploy
+          when: __dflash_survey.plan is defined
+          tags: [stage]
+          block:
+            - name: Keep the plan
+              ansible.builtin.set_fact:
+                __dflash_release: "{{ __dflash_survey.plan }}"
+
+            - name: End the staging
+              ansible.builtin.meta: end_host
 
         - name: Rsync the weights
           ansible.builtin.import_role:
@@ -51,6 +64,10 @@
   serial: "{{ lookup('dflash.deploy.rollout', 'serial') }}"
   ignore_unreachable: true
   tasks:
+    - name: Pass over a host that is unchanged
+      ansible.builtin.meta: end_host
+      when: __dflash_survey.plan is defined
+
     - name: Switch this batch
       block:
         - name: Stop SGLang, and start vLLM

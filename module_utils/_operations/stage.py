@@ -72,7 +72,18 @@ def stage_release(
 ) -> StagedRelease:
     instance = Instance.of(settings)
     instance.lock.refuse_if_held()
-    found = survey(instance, settings)
+    return stage_found(instance, survey(instance, settings), settings, secret, staged, tools, check_mode)
+
+
+def stage_found(
+    instance: Instance,
+    found: Survey,
+    settings: Settings,
+    secret: SecretSettings,
+    staged: Staged,
+    tools: Tools,
+    check_mode: bool,
+) -> StagedRelease:
     checked = check_launch(found, staged, tools, settings, secret, check_mode)
     return _record(instance, found, checked, tools, settings, check_mode)
 

@@ -35,6 +35,8 @@ class HostRun:
     refusal: str | None = None
     check_mode: bool = False
     hardware: list[object] | None = None
+    # The digest by which the next deploy can tell that it has nothing to stage.
+    inputs: str | None = None
     has_weights: bool = False
     # In check mode, a plan ends at a model that is yet to be downloaded.
     deferred: bool = False
