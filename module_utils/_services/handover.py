@@ -63,10 +63,11 @@ def receive(address: str, detach: bool) -> NoReturn:
     with socket.socket(socket.AF_UNIX) as connection:
         if connection.connect_ex(f"\0{address}") or peer_of(connection)[1] not in (0, os.geteuid()):
             sys.exit("dflash-deploy: error: no server is being restored. Run rollback.yml.")
-        for stdin in socket.recv_fds(connection, 1, 1)[1]:
+        first, descriptors, _, _ = socket.recv_fds(connection, 1, 1)
+        for stdin in descriptors:
             os.dup2(stdin, 0)
             os.close(stdin)
-        launch = from_json(Launch, json.load(connection.makefile("rb")))
+        launch = from_json(Launch, json.loads(first + connection.makefile("rb").read()))
         try:
             become(launch)
         except OSError as error:
