@@ -36,10 +36,10 @@ def scan(path: Path) -> int:
     tensors = read_header(path).tensors
     with path.open("rb") as file:
         for name, tensor in sorted(tensors.items(), key=lambda item: item[1].start):
-            tensor = _without_padding(
-                file, tensor, tensors.get(_QKV.sub("o_proj.weight", name)) if _QKV.search(name) else None
-            )
-            if problem := _problem(file, tensor, _least_hole(name, tensor)):
+            output = tensors.get(_QKV.sub("o_proj.weight", name)) if _QKV.search(name) else None
+            trained = _without_padding(file, tensor, output)
+            padding = replace(tensor, start=trained.end)
+            if problem := _problem(file, trained, _least_hole(name, trained)) or _problem(file, padding, math.inf):
                 raise DeployError(f"{path} is unsound: its tensor {name} {problem}")
     return len(tensors)
 
@@ -55,7 +55,8 @@ def _without_padding(file: BinaryIO, tensor: Tensor, output: Tensor | None) -> T
     if not all(used):
         return tensor
     rows = math.ceil(tensor.shape[0] * max(used) / row)
-    return replace(tensor, end=tensor.start + (tensor.end - tensor.start) // (tensor.shape[0] or 1) * rows)
+    size = (tensor.end - tensor.start) // (tensor.shape[0] or 1) * rows
+    return replace(tensor, shape=[rows, tensor.shape[1]], end=tensor.start + size)
 
 
 def _least_hole(name: str, tensor: Tensor) -> float:

@@ -105,6 +105,26 @@ def test_heads_that_were_added_as_padding_are_no_hole(tmp_path, zero_rows, zero_
         assert scan(tmp_path / "padded") == 2
 
 
+@pytest.mark.parametrize("projection", "qkv")
+def test_heads_that_were_added_as_padding_must_be_finite(tmp_path, projection):
+    heads, output = numpy.ones((256, 512), "float32"), numpy.ones((512, 256), "float32")
+    heads[192:], output[:, 192:] = 0, 0
+    heads[-1, -1] = numpy.nan
+    save_file({f"self_attn.{projection}_proj.weight": heads, "self_attn.o_proj.weight": output}, tmp_path / "padded")
+    with pytest.raises(DeployError, match=rf"{projection}_proj\.weight holds NaN"):
+        scan(tmp_path / "padded")
+
+
+@pytest.mark.parametrize(("zero_rows", "is_sound"), [(3, True), (4, False)])
+def test_a_hole_before_the_padding_is_still_four_whole_rows(tmp_path, zero_rows, is_sound):
+    keys, output = numpy.ones((64, 8192), "float32"), numpy.ones((8192, 64), "float32")
+    keys[32:], output[:, 32:] = 0, 0
+    keys[8 : 8 + zero_rows] = 0
+    save_file({"self_attn.k_proj.weight": keys, "self_attn.o_proj.weight": output}, tmp_path / "padded")
+    with contextlib.nullcontext() if is_sound else pytest.raises(DeployError, match=r"k_proj\.weight is zero-filled"):
+        assert scan(tmp_path / "padded") == 2
+
+
 def test_every_bfloat16_exponent_is_judged_as_numpy_judges_it(tmp_path):
     path = write_sparse(tmp_path / "one.safetensors", {"value": [1]})
     header = path.read_bytes()[:-2]
