@@ -56,7 +56,8 @@ def spread(builder: LaunchBuilder, rank: Rank) -> None:
     options, problems = builder.options, builder.findings.problems
     for name in list(filter(_OF_A_RANK.fullmatch, options)):
         del options[name]
-    if vllm.world_size(options) == 1 or (rank.gpus > 1 and vllm.world_size(options) == rank.gpus):
+    # A size that just fills this host's listed GPUs was meant for one host.
+    if vllm.world_size(options) == builder.parallel("tensor") in (1, rank.gpus):
         builder.derive("tensor-parallel-size", rank.hosts * (rank.gpus or 1))
     replicas, world = builder.parallel("data"), vllm.world_size(options)
     if replicas == 1:

@@ -57,6 +57,23 @@ def test_a_fresh_group_is_spread_evenly(args, placed, expected):
 
 
 @pytest.mark.parametrize(
+    ("flags", "settings", "sizes"),
+    [
+        (None, {}, ("4", None, None)),
+        ("--model-path /m --tp 2", {}, ("4", None, None)),
+        ("--model-path /m --dp 2", {}, (None, "2", None)),
+        ("--model-path /m", {"vllm_args": {"dp": 2}}, (None, "2", None)),
+        ("--model-path /m --pp-size 2", {"staged": {"drafter": None}}, (None, None, "2")),
+    ],
+)
+def test_the_listed_gpus_set_the_tensor_parallel_size_only_if_there_is_no_other_kind(flags, settings, sizes):
+    planned = plan(flags, cards(143771, 2), placed=rank(0, gpus=2), **settings)
+    options = planned.release.options
+    assert tuple(options.get(f"{kind}-parallel-size") for kind in ("tensor", "data", "pipeline")) == sizes
+    assert planned.findings.problems == []
+
+
+@pytest.mark.parametrize(
     ("settings", "said"),
     [
         ({"vllm_args": {"tp": 4}}, "tensor-parallel-size is 4, which cannot be spread evenly over the group's 3"),
