@@ -12,6 +12,7 @@ from pathlib import Path
 from .._core.errors import DeployError
 from .._core.files import Json
 from .._engines import vllm
+from .._engines.client import Endpoint
 from .._engines.early_start_script import HELD
 from .._engines.load import sglang_info
 from .._engines.recognise import ENGINE_NAMES, ServerCommand
@@ -50,10 +51,18 @@ class RunningServer:
         root = self.process.folder / "root"
         return self.host_view.translation(self.command.translate(root / self.cwd.lstrip("/"), root))
 
+    @property
+    def endpoint(self) -> Endpoint:
+        """It lacks a key that is in an environment which we may not read."""
+        options = self.translation.options
+        with contextlib.suppress(OSError):
+            options = vllm.with_key_from(self.process.environment(), self.command.engine, options)
+        return vllm.endpoint_of(options)
+
     @cached_property
     def info(self) -> Json:
         """This asks the server, so it is only for the one that is being adopted."""
-        return sglang_info(vllm.endpoint_of(self.translation.options)) if self.command.engine == "sglang" else {}
+        return sglang_info(self.endpoint) if self.command.engine == "sglang" else {}
 
     @cached_property
     def live_translation(self) -> Translation:

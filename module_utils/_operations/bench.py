@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -12,7 +11,6 @@ from .._core.files import Json
 from .._core.results import Measured, Outcome
 from .._core.secrets import redact
 from .._core.settings import Settings
-from .._engines import vllm
 from .._engines.client import Endpoint
 from .._engines.options import parse_options
 from .._gate.bench import Workload, bench
@@ -66,7 +64,5 @@ def _serving(instance: Instance, settings: Settings) -> tuple[str, Endpoint, Jso
         raise DeployError("No SGLang or vLLM was found to measure. Start one, or check dflash_replace.")
     if servers[1:]:
         raise DeployError(f"Several servers run here: {', '.join(map(str, servers))}. Set dflash_port to one's port.")
-    server, options = servers[0], servers[0].translation.options
-    with contextlib.suppress(OSError):
-        options = vllm.with_key_from(server.process.environment(), server.command.engine, options)
-    return str(server), vllm.endpoint_of(options), dict(parse_options(server.command.arguments)[1])
+    (server,) = servers
+    return str(server), server.endpoint, dict(parse_options(server.command.arguments)[1])

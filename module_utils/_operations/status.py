@@ -146,7 +146,7 @@ def _look_around(status: Status, instance: Instance, settings: Settings, probe: 
     status.notes.append(f"No release is deployed here.{running}")
     if len(servers) != 1:
         return []
-    endpoint = vllm.endpoint_of(servers[0].translation.options)
+    endpoint = servers[0].endpoint
     status.server, status.engine = str(servers[0]), ENGINE_NAMES[servers[0].command.engine]
     status.address, status.healthy = str(endpoint), endpoint.healthy()
     if not status.healthy:

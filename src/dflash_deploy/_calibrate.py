@@ -21,7 +21,6 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.settings impor
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.evidence import Rebuilt
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.measured import in_words
 from ansible_collections.dflash.deploy.plugins.module_utils._engines.client import Endpoint, RequestError
-from ansible_collections.dflash.deploy.plugins.module_utils._engines.vllm import endpoint_of
 from ansible_collections.dflash.deploy.plugins.module_utils._models.hub_cache import repo_of
 from ansible_collections.dflash.deploy.plugins.module_utils._models.model import Drafter, Target
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.calibration import (
@@ -86,11 +85,9 @@ def _local_server(target: Path) -> Endpoint | None:
     """Return a server of this machine that runs the very same model."""
     for server in running_servers():
         with contextlib.suppress(DeployError, OSError):
-            options = server.translation.options
-            model = str(options.get("model"))
+            model = str(server.translation.options.get("model"))
             if model == repo_of(target) or (os.path.isabs(model) and target.samefile(model)):
-                endpoint = endpoint_of({"api-key": server.process.environment().get("VLLM_API_KEY"), **options})
-                return endpoint.check_generates()
+                return server.endpoint.check_generates()
     return None
 
 

@@ -10,6 +10,7 @@ from ansible_collections.dflash.deploy.plugins.module_utils._services.choose imp
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.host_run import HostRun
 from ansible_collections.dflash.deploy.plugins.plugin_utils._reporting.overview import render
 from tests.support.balancers import HAPROXY, haproxy_command, running
+from tests.support.gpus import STANDINS
 from tests.support.holds import Hold
 from tests.support.local import free_port, request
 from tests.support.trees import snapshot
@@ -45,6 +46,14 @@ def test_a_host_is_shown_before_during_and_after_its_release(host, steps):
     assert max(map(len, text.splitlines())) <= 80
     assert all(word in text for word in (*read, "not deployed", "original", "UNREACHABLE", "length 4.00"))
     assert "sk-very-secret" not in json.dumps(read)
+
+
+def test_a_vllm_with_no_record_is_asked_with_the_key_in_its_environment(host, steps):
+    command = [STANDINS / "bin/vllm", "serve", host.target, "--host", "127.0.0.1", "--port", str(host.port)]
+    host.start(command, env={"VLLM_API_KEY": "sk-very-secret"})
+    found = status(steps, probe=True)
+    assert (found["engine"], found["probes"], found["problem"]) == ("vLLM", {}, None)
+    assert steps.bench("Known")["result"] == "measured"
 
 
 def test_changed_files_are_drift(host, steps):
