@@ -33,17 +33,16 @@ class ContainerEngine:
     def name(self) -> str:
         return os.path.basename(self.command[0])
 
-    def run(self, *arguments: str, timeout: float = 120) -> str:
+    def run(self, *arguments: str, timeout: float | None = 120) -> str:
         return run([*self.command, *arguments], timeout=timeout, env=self.env, account=self.owner)
 
-    def inspect(self, container: str) -> Json:
-        details: Json = json.loads(self.run("container", "inspect", container))[0]
-        return details
+    def inspect(self, name: str, kind: str = "container") -> Json:
+        return dict(json.loads(self.run(kind, "inspect", name))[0])
 
     def find(self, kind: str, name: str) -> Json | None:
         """Return what the engine says of a container, an image or a network, or None if it has none."""
         with contextlib.suppress(CommandError):
-            return dict(json.loads(self.run(kind, "inspect", name))[0])
+            return self.inspect(name, kind)
         return None
 
     def names(self, *options: str) -> set[str]:

@@ -8,14 +8,14 @@ import os
 import re
 import shutil
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._core.errors import DeployError
 from .._core.files import nearest_existing, read_record, write_record
 from .._core.layout import Layout
 from .._core.serial import from_json, to_json
-from .._host.commands import CommandError, run
+from .._host.commands import CommandError
 from .._host.container_engine import ContainerEngine
 from .marks import Marks
 
@@ -87,7 +87,7 @@ def pull(engine: ContainerEngine, name: str, *options: str) -> None:
     # Proxies and logins may be in our environment.
     env = {**os.environ, **engine.env} if engine.owner.uid == os.geteuid() else engine.env
     try:
-        run([*engine.command, "pull", "--quiet", *options, name], env=env, account=engine.owner, timeout=None)
+        replace(engine, env=env).run("pull", "--quiet", *options, name, timeout=None)
     except CommandError as error:
         # podman has no default registry.
         if "short-name" not in str(error) or name.startswith("docker.io/"):
@@ -108,12 +108,7 @@ class Images:
 
     def load(self, name: str, archive: Path) -> str:
         before = self._ids()
-        said = run(
-            [*self.engine.command, "load", "--input", archive],
-            env=self.engine.env,
-            account=self.engine.owner,
-            timeout=None,
-        )
+        said = self.engine.run("load", "--input", str(archive), timeout=None)
         return self._note(name, [name, *re.findall(r"Loaded image[^:]*: ([^\s,]+)", said)][-1], before)
 
     def keep(self, image_id: str) -> None:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import short_digest, waiting_turn
-from ...module_utils._host.commands import CommandError, run
+from ...module_utils._host.commands import CommandError
 from ...module_utils._host.container_engine import ContainerEngine, installed_engines
 from ...module_utils._runtime.provide import ImageRequest
 from ...module_utils._store.images import pull
@@ -53,6 +53,6 @@ def _save(engine: ContainerEngine, name: str, architecture: str, folder: Path) -
             outdated.unlink()
         unfinished = folder / "unfinished"
         platform = [f"--platform=linux/{architecture}"] * ("--platform" in engine.run("save", "--help"))
-        run([*engine.command, "save", *platform, "--output", unfinished, name], env=engine.env, timeout=None)
+        engine.run("save", *platform, "--output", str(unfinished), name, timeout=None)
         unfinished.rename(archive)
     return archive
