@@ -64,9 +64,10 @@ class LookupModule(LookupBase):
                 if pattern == DEFAULT_GROUP
                 else f"No host was chosen. Check dflash_hosts, which is {pattern}, the inventory and any --limit."
             )
-        is_listing = terms != ["heads"] or only_lists_the_playbook()
-        if followers := {} if is_listing else {host for host, run in runs_of(chosen).items() if run.settings.place}:
-            return [[host for host in chosen if host not in followers]]
+        if terms == ["heads"] and not only_lists_the_playbook():
+            checked = runs_of(chosen)
+            if followers := checked.keys() - without_followers(checked).keys():
+                return [[host for host in chosen if host not in followers]]
         return [fleet if terms == ["fleet"] else pattern]
 
     def _pattern(self, variables: Json) -> str:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from .._core.container_args import ContainerArgs
 from .._core.files import Json
-from .._engines.client import Endpoint
+from .._engines.client import Endpoint, with_port
 from .._records.release import RELEASE_LABEL, Image, Network, Release
 
 # The engines' own networks, on which containers have no names.
@@ -39,7 +39,8 @@ def network_in(details: Json, endpoint: Endpoint) -> Network | None:
 
 
 def _address(host: str, port: object) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}".lstrip(":")
+    """A port alone is published on the engine's default address."""
+    return with_port(host, port) if host else str(port)
 
 
 def _addresses(details: Json, attachment: Json) -> list[str]:

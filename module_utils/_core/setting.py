@@ -9,9 +9,10 @@ from typing import Any
 
 # A tune plans its candidates as a deploy would.
 DEPLOY = ("deploy", "tune")
-# A rollback must work when the drafter, and whatever its settings look up, are gone. So it reads only these.
-_READING = ("status", "verify", "bench", "logs", "releases", "prometheus")
-ALL = (*DEPLOY, "rollback", "remove", "stop", "start", "restart", *_READING)
+# These change nothing on a host.
+READ_ONLY = ("status", "verify", "bench", "logs", "releases", "prometheus")
+# A rollback must work when the drafter, and whatever its settings look up, are gone. So few settings are read by all.
+ALL = (*DEPLOY, "rollback", "remove", "stop", "start", "restart", *READ_ONLY)
 
 
 @dataclass(frozen=True)

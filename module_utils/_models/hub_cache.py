@@ -17,6 +17,11 @@ def looks_like_hub_id(source: str) -> bool:
     return bool(_HUB_ID.fullmatch(source)) and not source.lower().endswith(_FILE_ENDINGS)
 
 
+def folder_of(repo: str) -> str:
+    """Return the name that a hub id has in a cache."""
+    return f"models--{repo.replace('/', '--')}"
+
+
 def repo_of(path: PurePath) -> str | None:
     """Return the hub id of a path inside a cache."""
     folder = next((part for part in reversed(path.parts) if part.startswith("models--")), None)
@@ -46,5 +51,5 @@ def cached_snapshots(repo: str, env: Mapping[str, str], home: str, options: Mapp
     cache = cache_folder(env, home)
     caches = [re.sub(r"^~(?=/)", lambda _: home, str(each)) for each in (options.get("download-dir"), cache) if each]
     revision = str(options.get("revision") or "main")
-    found = (snapshot_in(Path(each) / f"models--{repo.replace('/', '--')}", revision) for each in caches)
+    found = (snapshot_in(Path(each) / folder_of(repo), revision) for each in caches)
     return [snapshot for snapshot in found if snapshot]

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from .._core.settings import Settings
 from .._core.transfer import Located, Wanted
+from .._models.hub_cache import folder_of
 from .._records.instance import Instance
 from .._store.hub_client import HubClient
 from .._store.hub_download import HubDownload
@@ -22,7 +23,5 @@ def download(settings: Settings, wanted: Wanted, check_mode: bool) -> Located:
         return Located(fetch=repo, changed=changed)
     model = describe(kind, folder, instance.layout.memo(check_mode), check_mode, wanted.sha256)
     # A drafter's repository is told from its origin, spelt as in a hub cache.
-    model = (
-        replace(model, name=repo) if kind == "target" else replace(model, origin=f"models--{repo.replace('/', '--')}")
-    )
+    model = replace(model, name=repo) if kind == "target" else replace(model, origin=folder_of(repo))
     return Located(model, changed=changed)

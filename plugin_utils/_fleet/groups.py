@@ -6,11 +6,11 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.files import Json
 from ...module_utils._core.ranks import GroupRequest
+from ...module_utils._core.setting import READ_ONLY
 from ...module_utils._core.settings import Settings
 from .._controller.host_run import HostRun
 
 VARIABLE = "dflash_model_group"
-_ONLY_READING = ("status", "verify", "bench", "logs", "releases", "prometheus")
 
 
 def members_by_group(hostvars: Mapping[str, Json], hosts: Iterable[str]) -> dict[str, list[list[str]]]:
@@ -27,7 +27,7 @@ def place_in(members: Sequence[list[str]], host: str, chosen: Collection[str], n
     names = [each for each, _ in members]
     if host not in names:
         raise DeployError(f"{VARIABLE} must be set in the inventory or with -e, where every host's can be read.")
-    if (left_out := [each for each in names if each not in chosen]) and operation not in _ONLY_READING:
+    if (left_out := [each for each in names if each not in chosen]) and operation not in READ_ONLY:
         raise DeployError(
             f"The model group {name} switches as one, and --limit or dflash_hosts leaves out {', '.join(left_out)}. "
             f"Choose all of it: {','.join(names)}."
