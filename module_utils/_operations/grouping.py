@@ -93,11 +93,8 @@ class Grouping:
         return replace(self.settings, concurrency=None), SecretSettings(None, self._lead.options, env)
 
     def lead(self, plan: Plan) -> Lead:
-        old, secrets = self.found.old, plan.release.secrets()
-        options = for_followers(plan.release.options, plan.staged.drafter)
-        options = {name: value for name, value in options.items() if redact(str(value), secrets) == str(value)}
-        fingerprints = {host: short_digest(key) for host, key in self._keys.items()}
-        return Lead(self.rank.address, options, fingerprints, _alike(plan), old.rank[1] if old else 1)
+        old, fingerprints = self.found.old, {host: short_digest(key) for host, key in self._keys.items()}
+        return Lead(self.rank.address, _shared_options(plan), fingerprints, _alike(plan), old.rank[1] if old else 1)
 
     @cached_property
     def _keys(self) -> dict[str, str]:
@@ -111,7 +108,7 @@ class Grouping:
                     f"Every rank must have the same {what}. Here it is {own}, and on {head} {lead.alike[what]}. "
                     "Give the group's hosts the same settings and files."
                 )
-        ours = self.lead(plan).options
+        ours = _shared_options(plan)
         if differing := sorted(name for name in {*ours, *lead.options} if ours.get(name) != lead.options.get(name)):
             findings.problems.append(
                 f"To fit this host, {differing[0]} would be {ours.get(differing[0])}, unlike on {head}. Every rank "
@@ -152,7 +149,7 @@ class Grouping:
 
     def check_head(self, plan: Plan, group: Group, findings: Findings, check_mode: bool) -> None:
         old, followers = self.found.old, group.followers
-        if self.lead(plan).options != self._lead.options:
+        if _shared_options(plan) != self._lead.options:
             findings.problems.append("Its GPUs' free memory changed while its followers were planned. Run again.")
         if [each.rank for each in followers] != list(range(1, len(followers) + 1)):
             ranks = ", ".join(f"{each.host} has {each.rank}" for each in followers)
@@ -217,6 +214,12 @@ def _check_reach(group: Group) -> None:
             others = [any_port.getsockname(), *((each.address, group.port) for each in group.followers[:place])]
             for address, port in others:
                 group.ask(follower, "reach", address=address, port=port)
+
+
+def _shared_options(plan: Plan) -> Json:
+    """They pass through the controller, so one that holds a secret is left out."""
+    options, secrets = for_followers(plan.release.options, plan.staged.drafter), plan.release.secrets()
+    return {name: value for name, value in options.items() if redact(str(value), secrets) == str(value)}
 
 
 def _alike(plan: Plan) -> Json:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from .._core.settings import Settings
 from .._gpus.containers import ways_to_grant
 from .._gpus.nvidia import system_memory
 from .._host.accounts import Account
-from .._planning.memory import memory_after_stop
+from .._planning.memory import GpuMemory, memory_after_stop
 from .._planning.plan import Placement
 from .._planning.ranks import Rank
 from .._records.container_run import ContainerRun, NoGpusError
@@ -58,11 +58,14 @@ class Placer:
         return replace(self._placed(home, functools.partial(launch_in, self.vllm, image)), in_image=True)
 
     def _placed(self, home: str, launch: Callable[..., Launch]) -> Placement:
+        return Placement(self.service_manager, self._account, home, launch, self._cards, rank=self.rank)
+
+    @functools.cached_property
+    def _cards(self) -> Mapping[str, GpuMemory]:
         old = self.found.old
         pids = {process.pid for process in service_for(self.instance, old).processes()} if old else set()
         total_mib = system_memory()["total_mib"]
-        cards = memory_after_stop(self.found.gpus, pids, old.footprint.gpus if old else [], total_mib)
-        return Placement(self.service_manager, self._account, home, launch, cards, rank=self.rank)
+        return memory_after_stop(self.found.gpus, pids, old.footprint.gpus if old else [], total_mib)
 
     def _own_home(self, name: str, owner: Account) -> str:
         home = self.instance.folder / f"{name}-{owner.uid}"
