@@ -47,22 +47,21 @@ def check_driver(
             f"{mismatch} Within one major version that usually works. If vLLM fails with an unsupported PTX "
             "toolchain, upgrade the driver."
         )
-    elif (
-        library := "of the image" * _asks_for_compatibility(env)
-        if in_image
-        else _newer_libcuda(env, gpu.driver_version, needed[0])
-    ):
+        return
+    if in_image:
+        library = "of the image" if _asks_for_compatibility(env) else None
+        setting, remedy = "dflash_vllm_image", f"set {_COMPATIBILITY}: 1"
+    else:
+        library = _newer_libcuda(env, gpu.driver_version, needed[0])
+        setting = "dflash_vllm_command"
+        remedy = "install NVIDIA's cuda-compat package and put its folder on LD_LIBRARY_PATH"
+    if library:
         findings.warnings.append(
             f"{mismatch} It will depend on the forward-compatibility library {library}, which NVIDIA supports "
             "only on data-centre GPUs and some driver branches."
         )
     else:
         first = _FIRST_DRIVER_FOR.get(needed[0])
-        setting, remedy = (
-            ("dflash_vllm_image", f"set {_COMPATIBILITY}: 1")
-            if in_image
-            else ("dflash_vllm_command", "install NVIDIA's cuda-compat package and put its folder on LD_LIBRARY_PATH")
-        )
         findings.problems.append(
             f"{mismatch} Upgrade the driver{f' to {first} or newer' if first else ''}, or set {setting} "
             f"to a vLLM built for CUDA {offered[0]}. On data-centre GPUs you can instead {remedy} in dflash_vllm_env."

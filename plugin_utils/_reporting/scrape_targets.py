@@ -54,12 +54,7 @@ def update_targets(runs: Mapping[str, HostRun], hostvars: Json, fleet: Collectio
 
 def _read(path: Path) -> dict[_Key, Json]:
     try:
-        groups = json.loads(read_at_most(path, _MOST_BYTES))
-        return {
-            (each["host"], each["dflash_instance"], each.get("dflash_metrics", "")): group
-            for group in groups
-            for each in [group["labels"]]
-        }
+        return {_key_of(group["labels"]): group for group in json.loads(read_at_most(path, _MOST_BYTES))}
     except FileNotFoundError:
         return {}
     except (ValueError, KeyError, TypeError):
@@ -67,6 +62,10 @@ def _read(path: Path) -> dict[_Key, Json]:
             f"{path} holds something other than our targets, and was left as it is. "
             "Set dflash_prometheus_targets to a file of its own."
         ) from None
+
+
+def _key_of(labels: Json) -> _Key:
+    return labels["host"], labels["dflash_instance"], labels.get("dflash_metrics", "")
 
 
 def _is_loopback(address: str) -> bool:
