@@ -15,7 +15,7 @@ from .._core.setting import Declaration
 from .._core.settings import Settings
 from .._engines import vllm
 from .._engines.options import load_yaml
-from .._planning.plan import Placement, _environment
+from .._planning.plan import Placement, launch_environment
 from .._records.instance import Instance
 from .._records.labels import version_in_path
 from .._records.release import Release
@@ -92,7 +92,7 @@ def _own_environment(release: Release) -> Json:
     placement = Placement(
         release.runner, launch.account, launch.cwd, Runtime.of(launch).launch, in_image=bool(launch.image)
     )
-    inherited = vllm.keyed(_environment(release.profile, staged, placement, {}), release.endpoint)
+    inherited = vllm.keyed(launch_environment(release.profile, staged, placement, {}), release.endpoint)
     # The planner makes this variable from the option.
     has_token = "hf-token" in (*release.profile.options, *release.profile.overridden)
     names = {*inherited, *launch.env} - ({"HF_TOKEN"} if has_token else set())

@@ -54,7 +54,7 @@ class LaunchBuilder:
 
     @property
     def draft_tokens(self) -> int:
-        return vllm.whole_number(self.options.get("speculative-config", {}), DRAFT_TOKENS, 0)
+        return vllm.whole_number(self.options.get(vllm.SPECULATION, {}), DRAFT_TOKENS, 0)
 
     @property
     def context(self) -> int:
@@ -82,7 +82,7 @@ class LaunchBuilder:
 
     def set_draft_tokens(self, count: int) -> None:
         if self.speculates:
-            self.options["speculative-config"] = {**self.options["speculative-config"], DRAFT_TOKENS: count}
+            self.options[vllm.SPECULATION] = {**self.options[vllm.SPECULATION], DRAFT_TOKENS: count}
 
     def is_older_than(self, release: tuple[int, int]) -> bool:
         ours = vllm.release_of(self.staged.vllm_version)

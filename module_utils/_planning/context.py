@@ -6,6 +6,7 @@ import os
 from dataclasses import replace
 
 from .._core.files import Json, short_digest
+from .._engines import vllm
 from .._records.release import Release
 from .builder import LaunchBuilder
 from .shape import Shape
@@ -64,12 +65,12 @@ def settle_drafters_positions(builder: LaunchBuilder, old: Release | None) -> No
             "requests. To keep the context, stretch rope_scaling in dflash_drafter_config."
         )
         return
-    speculation = builder.options["speculative-config"]
+    speculation = builder.options[vllm.SPECULATION]
     if is_raisable and POSITIONS not in builder.fixed and speculation["model"] == staged.drafter:
         # Another release may be using the staged folder, so its config must stay as it is.
         folder = os.path.join(os.path.dirname(staged.drafter), short_digest([staged.drafter, context]))
         builder.staged = replace(staged, drafter=folder, drafter_config=_raised(staged.drafter_config, context))
-        builder.options["speculative-config"] = {**speculation, "model": folder}
+        builder.options[vllm.SPECULATION] = {**speculation, "model": folder}
         builder.findings.warnings.append(
             f"{said}, so vLLM {staged.vllm_version} gets a copy of its config with {POSITIONS}: {context}. "
             "Fewer of its tokens may be accepted beyond the length that it was made for."

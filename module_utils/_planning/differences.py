@@ -98,7 +98,7 @@ def lost_to_clients(new: Release, vllm_version: str | None, sglang_uses: Counter
         if uses[ANY_GRAMMAR]:
             warnings[-1] += f" SGLang has counted {uses[ANY_GRAMMAR]} requests with a grammar, which may be such ones."
         warnings[-1] += " Clients get a grammar with `structured_outputs` or `response_format`."
-    if "speculative-config" in new.options and (vllm.release_of(vllm_version) or _TAKES_MIN_P) < _TAKES_MIN_P:
+    if vllm.SPECULATION in new.options and (vllm.release_of(vllm_version) or _TAKES_MIN_P) < _TAKES_MIN_P:
         warnings.append(
             f"While it speculates, vLLM {vllm_version} answers 400 to a request with any of these fields: "
             f"{listed(REFUSED_FIELDS)}. vLLM 0.35 takes them."

@@ -88,7 +88,7 @@ def plan_release(
 def _keep_volatile_options(builder: LaunchBuilder, old: Release) -> None:
     names = set(_VOLATILE) - builder.fixed
     if DRAFT_TOKENS in names and old.drafter:
-        builder.set_draft_tokens(vllm.normalise(old.options)["speculative-config"][DRAFT_TOKENS])
+        builder.set_draft_tokens(vllm.normalise(old.options)[vllm.SPECULATION][DRAFT_TOKENS])
     builder.options.update({name: old.options.get(name) for name in names - {DRAFT_TOKENS}})
     builder.fixed |= names | ({POSITIONS} if old.drafter == builder.staged.drafter else set())
 
@@ -193,25 +193,25 @@ def _builder(
     profile: Profile, staged: Staged, placement: Placement, settings: Settings, secret: SecretSettings
 ) -> LaunchBuilder:
     overrides = vllm.normalise(secret.vllm_args)
-    has_length = settings.speculative_tokens or DRAFT_TOKENS in (overrides.get("speculative-config") or {})
-    own = overrides.pop("speculative-config", None) or {}
+    has_length = settings.speculative_tokens or DRAFT_TOKENS in (overrides.get(vllm.SPECULATION) or {})
+    own = overrides.pop(vllm.SPECULATION, None) or {}
     if staged.drafter:
         tokens = settings.speculative_tokens or staged.speculative_tokens
         ours: Json = {"method": method_of(staged.drafter_config), "model": staged.drafter, DRAFT_TOKENS: tokens}
         if settings.num_speculative_tokens_per_batch_size:
             ours[vllm.SCHEDULE] = settings.num_speculative_tokens_per_batch_size
-        overrides["speculative-config"] = {**ours, **own}
+        overrides[vllm.SPECULATION] = {**ours, **own}
     opposites = {name[3:] if name.startswith("no-") else f"no-{name}" for name in overrides}
     inherited = {name: value for name, value in profile.options.items() if name not in opposites}
     options = {**inherited, **vllm.recent_options(staged.vllm_version), **overrides}
     if not staged.drafter:
         options.pop(vllm.PER_REQUEST_METRICS, None)
-    env = _environment(profile, staged, placement, secret.vllm_env)
+    env = launch_environment(profile, staged, placement, secret.vllm_env)
     is_set = {DRAFT_TOKENS: has_length, POSITIONS: POSITIONS in language_model(settings.drafter_config)}
     return LaunchBuilder(staged, options, env, frozenset([*overrides, *filter(is_set.get, is_set)]), Findings())
 
 
-def _environment(profile: Profile, staged: Staged, placement: Placement, vllm_env: Json) -> dict[str, str]:
+def launch_environment(profile: Profile, staged: Staged, placement: Placement, vllm_env: Json) -> dict[str, str]:
     # vLLM compiles kernels with the ninja beside it and the nvcc of CUDA_HOME.
     cuda_home = profile.env.get("CUDA_HOME")
     path = [os.path.dirname(staged.vllm_command), *([f"{cuda_home}/bin"] if cuda_home else []), _SYSTEM_PATH]

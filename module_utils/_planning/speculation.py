@@ -87,7 +87,7 @@ def check_parallelism(builder: LaunchBuilder) -> None:
 
 def check_draft_tokens(builder: LaunchBuilder) -> None:
     trained = builder.staged.speculative_tokens
-    has_schedule = builder.options.get("speculative-config", {}).get(vllm.SCHEDULE)
+    has_schedule = builder.options.get(vllm.SPECULATION, {}).get(vllm.SCHEDULE)
     if has_schedule and (reason := vllm.why_no_schedule(builder.staged.vllm_version, builder.options)):
         builder.findings.warnings.append(f"{vllm.SCHEDULE} may not work: {reason}.")
     if builder.speculates and builder.draft_tokens < 1:
