@@ -60,7 +60,9 @@ def test_pip_gives_the_command_and_the_playbooks(source, dist, install, host):
 def test_the_galaxy_tarballs_roles_work_from_the_manuals_own_playbook(dist, install, host, tmp_path):
     run = install("ansible-core")
     run("ansible-galaxy", "collection", "install", next(dist.glob("dflash-deploy-*.tar.gz"))).succeeded()
-    (tmp_path / "own.yml").write_text(re.findall(r"(?s)```yaml\n(.*?)```", (REPO / "docs/packages.md").read_text())[-1])
+    (tmp_path / "own.yml").write_text(
+        re.findall(r"(?s)```yaml\n(.*?)```", (REPO / "docs/deploying.md").read_text())[-1]
+    )
     host.start_sglang()
     lacking = run("ansible-playbook", "-i", "hosts.yml", "own.yml").failed("needs the Python library supervisor")
     run("pip", "install", "-r", re.search(r"/\S+/requirements.txt", lacking.output)[0]).succeeded()
