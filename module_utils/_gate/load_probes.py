@@ -39,7 +39,7 @@ def _under_load(concurrency: int) -> Iterator[None]:
 
 def check_batch_acceptance(release: Release, gate: Gate, alone: float, batch: float | None) -> list[str]:
     """Some attention backends spoil the drafts only in a batch."""
-    if SCHEDULE in str(release.options.get("speculative-config")):
+    if SCHEDULE in str(release.options.get(vllm.SPECULATION)):
         return []
     if batch is None:
         return ["The acceptance length under load could not be measured: other clients moved vLLM's counters."]

@@ -96,9 +96,9 @@ def _passed_first(report: Outcome, spare: list[Gpu]) -> str:
 
 def _check_way_back(instance: Instance, old: Release | None, release_id: str) -> None:
     """The survey has checked an adopted server. Ours is checked here, since staging may have mended it."""
-    if old and not old.adopted and old.id != release_id and answers(service_for(instance, old), 0):
+    if old and not old.adopted and old.id != release_id and answers(service := service_for(instance, old), 0):
         try:
-            service_for(instance, old).check_startable()
+            service.check_startable()
         except DeployError as error:
             raise DeployError(
                 f"Nothing was stopped, since a failed deploy would have no way back. {error} "

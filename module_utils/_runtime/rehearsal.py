@@ -34,7 +34,7 @@ def rehearse(release: Release, memo: Memo, findings: Findings) -> None:
         findings.postponed.append("vLLM's own check of its arguments and both configs, once it is installed")
         return
     # dflash_vllm_args may name another drafter than the one that was staged.
-    drafter = vllm.normalise(release.options).get("speculative-config", {}).get("model")
+    drafter = vllm.normalise(release.options).get(vllm.SPECULATION, {}).get("model")
     configs = [Path(launch.cwd, str(folder), "config.json") for folder in (release.target, drafter) if folder]
     # In check mode the drafter's config may not be written yet.
     load_configs = not memo.read_only or all(os.path.isfile(config) for config in configs)
