@@ -49,8 +49,12 @@ class ActionModule(DeliveringAction):
         local = ansible_internals.run_folder() / Path(remote).name
         try:
             self._connection.fetch_file(remote, str(local))
+            if sha256_of(local) != local.name:
+                raise DeployError("They arrived with the wrong SHA-256 checksum.")
+        except BaseException:
+            # They may have filled the disk that the rest of this run needs.
+            local.unlink(missing_ok=True)
+            raise
         finally:
             self.ask("discard_caches", replace(nothing, sizes={local.name: 0}))
-        if sha256_of(local) != local.name:
-            raise DeployError("They arrived with the wrong SHA-256 checksum.")
         return str(local)

@@ -11,23 +11,22 @@ from ..plugin_utils._controller.settings import read_secret_settings
 
 class ActionModule(Action):
     setting_options = ("replace",)
-    _inputs: str | None = None
 
     def work(self, arguments: Json, variables: Json) -> Json:
         # A deploy begins here, and one playbook may hold several.
         if earlier := HostRun.of(self.host):
             HostRun(earlier.settings, check_mode=earlier.check_mode).save(self.host)
         may_end = arguments.get("may_end") and self.settings.stops_after == "cutover" and not self._task.check_mode
-        secret = None
+        secret = inputs = None
         # The step that needs a faulty input says what is wrong with it.
         with contextlib.suppress(DeployError, OSError):
             if may_end:
                 secret = read_secret_settings(self.value_of)
-                self._inputs = digest_of_inputs(self.settings, secret, self.on_controller)
-        return self.call("survey", inputs=self._inputs, secret=secret if self._inputs else None)
+                inputs = digest_of_inputs(self.settings, secret, self.on_controller)
+        return self.call("survey", inputs=inputs, secret=secret if inputs else None)
 
     def note(self, run: HostRun, result: Json) -> None:
-        run.hardware, run.inputs = result["hardware"], self._inputs
+        run.hardware, run.inputs = result["hardware"], result.pop("inputs")
         if "plan" in result:
             notes, run.plan = result.pop("notes"), StagedRelease.from_result(result["plan"])
             run.config_fields, run.guessed = notes["config_fields"], notes["guessed"]

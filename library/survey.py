@@ -5,7 +5,7 @@ from ..module_utils._core.module import SETTINGS_ARGUMENT, Module, run_module
 from ..module_utils._core.serial import to_json
 from ..module_utils._core.settings import SecretSettings
 from ..module_utils._operations.deploy import settle
-from ..module_utils._operations.last_staging import plan_if_unchanged
+from ..module_utils._operations.last_staging import plan_if_unchanged, with_sources_on_host
 from ..module_utils._operations.locate import target_in_place
 from ..module_utils._operations.membership import check_membership
 from ..module_utils._operations.permissions import check_before_deploy
@@ -86,8 +86,8 @@ def find(module: Module) -> Json:
     found, passed = survey(instance, settings), map(instance.release, instance.state().passed)
     manager = choose_manager(settings.service_manager)
     check_membership(instance, found, settings, manager)
-    unchanged = {}
-    if inputs := module.params["inputs"]:
+    target, unchanged = target_in_place(settings, found.predecessor, instance.layout.memo(read_only=True)), {}
+    if inputs := with_sources_on_host(module.params["inputs"], settings, target):
         secret = SecretSettings(**module.params["secret"])
         if known := plan_if_unchanged(instance, found, settings, secret, manager, inputs):
             unchanged = {"plan": known[0].as_result(), "notes": known[1]}
@@ -100,7 +100,8 @@ def find(module: Module) -> Json:
         "passed_drafters": [Path(each.drafter).name for each in passed if each.drafter],
         "dropped": found.dropped,
         "hardware": found.hardware,
-        "target": to_json(target_in_place(settings, found.predecessor, instance.layout.memo(read_only=True))),
+        "target": to_json(target),
+        "inputs": inputs,
         "service_manager": manager,
     }
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .._core.errors import DeployError
-from .._gpus.nvidia import read_gpus, system_memory
+from .._gpus.free_memory import free_ram
+from .._gpus.nvidia import read_gpus
 from .._host.processes import Process, with_descendants
 from .._services.base import Service
 
@@ -21,7 +23,7 @@ _POLL_INTERVAL = 0.5
 class EarlyStart:
     """It has either the Python of the new server's vLLM, or what completes "It did not start early because"."""
 
-    python: str = ""
+    python: Sequence[str] = ()
     obstacle: str | None = None
 
     def attempt(self, incoming: Service, outgoing: Service, timeout: float) -> tuple[Process | None, str | None]:
@@ -34,7 +36,7 @@ class EarlyStart:
             return None, str(error).rstrip(".")
 
 
-def _hold(incoming: Service, outgoing: Service, python: str, timeout: float) -> Process | None:
+def _hold(incoming: Service, outgoing: Service, python: Sequence[str], timeout: float) -> Process | None:
     if not outgoing.release.endpoint.healthy():
         raise DeployError("the old server does not answer")
     uses_gpus = bool(incoming.release.footprint.gpus)
@@ -58,8 +60,8 @@ def _hold(incoming: Service, outgoing: Service, python: str, timeout: float) -> 
 
 
 def _check_ram(needed_mib: int) -> None:
-    if (available := system_memory()["available_mib"]) < needed_mib:
-        raise DeployError(f"the host has {available} MiB of RAM available, and that takes {needed_mib}")
+    if (available := free_ram() >> 20) < needed_mib:
+        raise DeployError(f"there are {available} MiB of RAM available, and that takes {needed_mib}")
 
 
 def _hold_vram(processes: set[Process]) -> bool:

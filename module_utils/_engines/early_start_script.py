@@ -8,6 +8,7 @@ import contextlib
 import fcntl
 import os
 import runpy
+import select
 import socket
 import stat
 import sys
@@ -32,6 +33,8 @@ def _import_and_wait(command: str, cutover: socket.socket) -> None:
     # If the cutover ends during the imports, its socket closes and SIGIO ends us.
     fcntl.fcntl(cutover, fcntl.F_SETOWN, os.getpid())
     fcntl.fcntl(cutover, fcntl.F_SETFL, os.O_ASYNC)
+    if select.select([cutover], [], [], 0)[0]:
+        sys.exit()
     try:
         _run(command, "--version")
     except SystemExit as end:
@@ -56,7 +59,8 @@ def _import_and_wait(command: str, cutover: socket.socket) -> None:
 
 def main() -> None:
     command, *arguments = sys.argv[1:]
-    sys.path[0] = os.path.dirname(os.path.realpath(command))
+    if not getattr(sys.flags, "safe_path", sys.flags.isolated):
+        sys.path[0] = os.path.dirname(os.path.realpath(command))
     # Whoever runs this by hand has nothing to wait for.
     if stat.S_ISSOCK(os.fstat(0).st_mode):
         with socket.socket(fileno=os.dup(0)) as cutover, open(os.devnull) as nothing:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from .._core.errors import DeployError
 from .._engines.client import Endpoint, RequestError
-from .._engines.vllm import SCHEDULE, whole_number
+from .._engines.vllm import SCHEDULE, SPECULATION, whole_number
 from .._records.release import Release
 from .._records.state import Baseline, Gate
 from .acceptance import Tally, Unmeasured, probe, send_counted
@@ -39,7 +39,7 @@ def _under_load(concurrency: int) -> Iterator[None]:
 
 def check_batch_acceptance(release: Release, gate: Gate, alone: float, batch: float | None) -> list[str]:
     """Some attention backends spoil the drafts only in a batch."""
-    if SCHEDULE in str(release.options.get(vllm.SPECULATION)):
+    if SCHEDULE in str(release.options.get(SPECULATION)):
         return []
     if batch is None:
         return ["The acceptance length under load could not be measured: other clients moved vLLM's counters."]

@@ -18,6 +18,10 @@ _V1 = ("memory/memory.limit_in_bytes", "memory/memory.usage_in_bytes", "total_in
 
 
 def usable_ram() -> int:
+    return int(_SHARE * free_ram())
+
+
+def free_ram() -> int:
     """Return bytes. In a container /proc/meminfo tells of the outer host, so its limit counts too."""
     free = [system_memory()["available_mib"] << 20]
     own = re.search(r"^0::/(.*)", Path("/proc/self/cgroup").read_text(), re.MULTILINE)
@@ -27,7 +31,7 @@ def usable_ram() -> int:
         with contextlib.suppress(OSError, ValueError, KeyError):
             statistics = dict(map(str.split, (folder / used).with_name("memory.stat").read_text().splitlines()))
             free.append(int((folder / limit).read_text()) - int((folder / used).read_text()) + int(statistics[cached]))
-    return int(_SHARE * min(free))
+    return min(free)
 
 
 def gpu_with_most_free() -> tuple[str, int]:

@@ -20,11 +20,11 @@ def early_start_of(instance: Instance, release: Release | None, settings: Settin
         return EarlyStart(obstacle="only a deploy, a restart or a rollback to a release of ours does that")
     if release.launch.image or release.rank[1] > 1:
         return EarlyStart(obstacle="it runs in a container" if release.launch.image else "it spans several hosts")
-    python = Runtime.of(release.launch).interpreter
-    if python is None:
+    runtime = Runtime.of(release.launch)
+    if (python := runtime.interpreter) is None:
         return EarlyStart(obstacle=f"{release.launch.program} is a wrapper")
     try:
         write_atomically(instance.early_start_script, inspect.getsource(early_start_script).encode())
     except OSError as error:
         return EarlyStart(obstacle=f"{instance.early_start_script} cannot be written: {error.strerror}")
-    return EarlyStart(python)
+    return EarlyStart([python, *runtime.interpreter_flags])

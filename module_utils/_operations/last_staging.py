@@ -12,6 +12,7 @@ from .._core.files import Json, read_record, short_digest, stamp, write_record
 from .._core.results import StagedRelease
 from .._core.serial import from_json, to_json
 from .._core.settings import SecretSettings, Settings
+from .._core.transfer import Model
 from .._models.stamps import stamps_of
 from .._records.instance import Instance
 from .._records.survey import Survey
@@ -24,7 +25,7 @@ from .stage import stage_found
 
 @dataclass(frozen=True)
 class LastStaging:
-    # The controller's digest of the settings, of its own files and of our code.
+    # A digest of the settings, of the operator's models and of our code.
     inputs: str
     # What the steps that are passed over would have told the summary and the report.
     notes: Json
@@ -44,10 +45,16 @@ def _file(instance: Instance) -> Path:
     return instance.folder / "last-staging.json"
 
 
+def with_sources_on_host(inputs: str | None, settings: Settings, target: Model | None) -> str | None:
+    """Add the operator's models on the host. This comes before any step reads them, so no change can be missed."""
+    models = [("target", target and target.path), ("drafter", settings.drafter_remote_src and settings.drafter)]
+    with contextlib.suppress(DeployError, OSError):
+        return inputs and short_digest([inputs, [stamps_of(kind, Path(path)) for kind, path in models if path]])
+    return None
+
+
 def _digest_of_files(instance: Instance, settings: Settings, staged: Staged) -> str:
     models = [("target", staged.target), ("drafter", staged.drafter)]
-    models += [("target", settings.target)] * settings.target_remote_src
-    models += [("drafter", settings.drafter)] * (settings.drafter_remote_src and settings.speculation)
     files = [Path(staged.vllm_command), *sorted(supervisor_library(instance.layout).rglob("*.py"))]
     is_installed = ManagedRuntime.pinned(instance.layout, settings.device, settings.vllm_version).installed
     stamps = [stamps_of(kind, Path(path)) for kind, path in models if path]

@@ -27,7 +27,7 @@ from .._records.container_run import ContainerRun
 from .._records.instance import Instance
 from .._records.release import Release
 from .._records.survey import Survey
-from .._runtime.bytecode import compile_bytecode
+from .._runtime.bytecode import compile_bytecode, kept_bytecode
 from .._runtime.compilers import Remedies, check_compilers
 from .._runtime.image import runtime_of
 from .._runtime.rehearsal import rehearse
@@ -77,6 +77,7 @@ def check_launch(
     instance = Instance.of(settings)
     placer = Placer(instance, found, settings, tools.service_manager, staged.vllm_command, check_mode, rank)
     findings = Findings()
+    secret = replace(secret, vllm_env={**kept_bytecode(found.predecessor, staged.vllm_command), **secret.vllm_env})
 
     def planned(placement: Placement) -> Plan:
         return plan_release(found, staged, placement, settings, secret)
@@ -96,10 +97,12 @@ def check_launch(
     if needs_compilers and not is_serving(plan.release, found):
         gpus = [gpu for gpu in found.gpus if gpu.uuid in plan.release.footprint.gpus]
         remedies = check_compilers(plan.release, gpus, secret.vllm_env, bool(installer), findings)
-    if settings.vllm_command and is_usable and not is_serving(plan.release, found):
-        remedies.env |= compile_bytecode(Runtime.of(plan.release.launch), instance.layout.memo(check_mode))
     if remedies.env:
         secret = replace(secret, vllm_env={**secret.vllm_env, **remedies.env})
+        plan = planned(placement)
+    needs_bytecode = settings.vllm_command and is_usable and not is_serving(plan.release, found)
+    if needs_bytecode and (env := compile_bytecode(Runtime.of(plan.release.launch), instance.layout.memo(check_mode))):
+        secret = replace(secret, vllm_env={**secret.vllm_env, **env})
         plan = planned(placement)
     release, is_copied = plan.release, False
     if staged.drafter and plan.staged.drafter and plan.staged.drafter != staged.drafter and not check_mode:

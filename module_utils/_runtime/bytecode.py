@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-from dataclasses import replace
 
 from .._core.memo import Memo
 from .._host.commands import CommandError
+from .._records.release import Release
 from .runtime import Runtime
 
 _PREFIX = "PYTHONPYCACHEPREFIX"
+_IN_HOME = ".cache/dflash-bytecode"
 _TIMEOUT = 1800
 # The rehearsal compiles whatever else the API server imports.
 _FOLDERS = """
@@ -35,6 +36,12 @@ for folder in folders:
 _USUALLY_MISSING = 0.05
 
 
+def kept_bytecode(old: Release | None, program: str) -> dict[str, str]:
+    """A server that was given a folder for it keeps that, or the next deploy would restart it."""
+    folder = old.launch.env.get(_PREFIX, "") if old and old.launch.program == program else ""
+    return {_PREFIX: folder} if folder.endswith(_IN_HOME) else {}
+
+
 def compile_bytecode(runtime: Runtime, memo: Memo) -> dict[str, str]:
     """Compile as the server's user, and return the variables with which the server finds the result."""
     if runtime.interpreter is None or runtime.env.get("PYTHONDONTWRITEBYTECODE") or "HOME" not in runtime.env:
@@ -46,10 +53,9 @@ def compile_bytecode(runtime: Runtime, memo: Memo) -> dict[str, str]:
 
     # Whatever goes wrong here costs only time.
     with contextlib.suppress(CommandError, ValueError, IndexError):
-        # The answer stands, or the next deploy would have other variables and restart the server.
-        share_missing, is_writable = memo.recall(["bytecode", *replace(runtime, env={}).identity()], survey)
+        share_missing, is_writable = memo.recall(["bytecode", *runtime.identity()], survey)
         if share_missing > _USUALLY_MISSING:
-            elsewhere = os.path.join(runtime.env["HOME"], ".cache/dflash-bytecode")
+            elsewhere = os.path.join(runtime.env["HOME"], _IN_HOME)
             env = {} if is_writable or _PREFIX in runtime.env else {_PREFIX: elsewhere}
             with contextlib.suppress(CommandError):
                 if not memo.read_only:

@@ -28,6 +28,8 @@ _OF_VLLM = ("torch_compile_cache", "modelinfos", "deep_gemm", "flashinfer_autotu
 _NOT_COMPILED = re.compile(r".*\.(lock|log)")
 # These differ between like hosts, and change nothing that is compiled.
 _OF_THE_HOST = ("host", "port", "served-model-name", "gpu-memory-utilization")
+# FlashInfer builds with ninja, which rebuilds a file whose time is a nanosecond off. tar keeps only a float.
+_MTIME = "DFLASH.mtime_ns"
 _UNPACKING = ".dflash-unpacking"
 
 
@@ -78,7 +80,10 @@ def pack(launch: Launch, archive: BinaryIO) -> int:
         _check_room(archive, size)
         with tarfile.open(fileobj=archive, mode="w:gz", compresslevel=1, dereference=True) as tar:
             for name, path in files.items():
-                tar.add(path, name)
+                with path.open("rb") as file:
+                    member = tar.gettarinfo(arcname=name, fileobj=file)
+                    member.pax_headers = {_MTIME: str(os.fstat(file.fileno()).st_mtime_ns)}
+                    tar.addfile(member, file)
         archive.flush()
         return len(files)
 
@@ -122,8 +127,7 @@ def _extract(tar: tarfile.TarFile, member: tarfile.TarInfo, folder: Path, name: 
         _check_room(file, member.size)
         shutil.copyfileobj(source, file)
     path.chmod(member.mode & 0o755)
-    # FlashInfer builds with ninja, which goes by these times.
-    os.utime(path, (member.mtime, member.mtime))
+    os.utime(path, ns=(mtime := int(member.pax_headers.get(_MTIME, 0)), mtime))
     return True
 
 

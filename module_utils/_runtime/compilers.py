@@ -29,6 +29,7 @@ _SAMPLER = "VLLM_USE_FLASHINFER_SAMPLER"
 # Finding no nvcc there, vLLM does without FlashInfer's and DeepGEMM's kernels. The sampler needs telling if
 # flashinfer-cubin is installed.
 _WITHOUT_NVCC = {"CUDA_HOME": "/nonexistent", _SAMPLER: "0"}
+_WHOLE_TOOLKIT = "Install g++ and a whole CUDA toolkit of 12.9 or newer, and name it as CUDA_HOME in dflash_vllm_env."
 _COMPRESS = "--compress-mode=size"
 _TIMEOUT = 300
 _LONGEST_QUOTE = 400
@@ -69,9 +70,7 @@ def check_compilers(
             f"vLLM compiles C as it starts, and as {runtime.account.name} that fails. Mend the compiler, or name "
             f"another as CC in dflash_vllm_env. {failure}"
         )
-    if "flashinfer_jit_cache" in python.modules:
-        return remedies
-    home = _cuda_home(runtime)
+    home, is_prebuilt = _cuda_home(runtime), "flashinfer_jit_cache" in python.modules
     if has_nvcc := bool(_which(runtime, f"{home}/bin/nvcc")):
         if may_install and "CXX" not in runtime.env and not _which(runtime, "c++"):
             remedies.packages.append("g++" if package_manager() == "apt-get" else "gcc-c++")
@@ -80,6 +79,9 @@ def check_compilers(
     else:
         is_wanted = "flashinfer_cubin" in python.modules or runtime.env.get(_SAMPLER, "0") != "0"
         failure = f"There is no {home}/bin/nvcc." if is_wanted else None
+    if is_prebuilt:
+        remedies.env = _steer_deep_gemm(failure, fixed, findings) if has_nvcc and failure else {}
+        return remedies
     if failure:
         remedies.env = _steer(runtime, failure, fixed, findings)
     if failure or not has_nvcc:
@@ -173,17 +175,26 @@ def _try(runtime: Runtime, name: str, source: str, *commands: list[str]) -> str 
 
 def _steer(runtime: Runtime, failure: str, fixed: Collection[str], findings: Findings) -> dict[str, str]:
     said = f"FlashInfer could not compile its kernels as {runtime.account.name}"
-    fix = "Install g++ and a whole CUDA toolkit of 12.9 or newer, and name it as CUDA_HOME in dflash_vllm_env."
     theirs = [name for name in _WITHOUT_NVCC if name in fixed]
     if theirs and not (_SAMPLER in theirs and runtime.env.get(_SAMPLER) == "0"):
         findings.problems.append(
-            f"{said}, and vLLM would not start. {fix} To do without them, take {' and '.join(theirs)} out of "
-            f"that setting. {failure}"
+            f"{said}, and vLLM would not start. {_WHOLE_TOOLKIT} To do without them, take "
+            f"{' and '.join(theirs)} out of that setting. {failure}"
         )
         return {}
     env = {name: value for name, value in _WITHOUT_NVCC.items() if name not in fixed}
     how = f" ({', '.join(f'{name}={value}' for name, value in env.items())})" if env else ""
-    findings.warnings.append(f"{said}, so vLLM is to do without them{how}, and may be slower. {fix} {failure}")
+    findings.warnings.append(
+        f"{said}, so vLLM is to do without them{how}, and may be slower. {_WHOLE_TOOLKIT} {failure}"
+    )
+    return env
+
+
+def _steer_deep_gemm(failure: str, fixed: Collection[str], findings: Findings) -> dict[str, str]:
+    """FlashInfer's kernels come prebuilt, but DeepGEMM compiles its own wherever vLLM finds an nvcc."""
+    env = {} if "CUDA_HOME" in fixed else {"CUDA_HOME": _WITHOUT_NVCC["CUDA_HOME"]}
+    result = "vLLM is to do without DeepGEMM's kernels" if env else "vLLM may fail to start with an fp8 model"
+    findings.warnings.append(f"nvcc does not work, so {result}. {_WHOLE_TOOLKIT} {failure}")
     return env
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import re
 import shlex
@@ -98,14 +99,20 @@ class Runtime:
         return next((path.read_text(encoding="utf-8") for path in paths if os.access(path, os.R_OK)), "")
 
     @property
+    def _script(self) -> str:
+        with contextlib.suppress(OSError), self.command.open("rb") as file:
+            return os.fsdecode(file.read(LONGEST_SCRIPT))
+        return ""
+
+    @property
+    def interpreter_flags(self) -> list[str]:
+        """Such as the -E that pipx writes."""
+        return [word for word in _launcher_in(self._script) if word.startswith("-")]
+
+    @property
     def interpreter(self) -> str | None:
         """The Python that runs vLLM's own entry script. Any other file may do anything, and gives None."""
-        try:
-            with self.command.open("rb") as file:
-                script = os.fsdecode(file.read(LONGEST_SCRIPT))
-        except OSError:
-            return None
-        if (python := python_named_in(script)) is None:
+        if (python := python_named_in(self._script)) is None:
             return None
         # A relocatable environment's script looks beside itself.
         if python.startswith("$(dirname"):
@@ -118,13 +125,17 @@ def version_in(said: str) -> str | None:
     return version[1] if version else None
 
 
-def python_named_in(script: str) -> str | None:
+def _launcher_in(script: str) -> list[str]:
     # A path that is long or has a space cannot follow #!, so installers go through sh.
     launcher = re.match(r"#!(?:/bin/sh\n'''exec' )?(.+)", script)
     try:
-        words = shlex.split(launcher[1]) if launcher else []
+        return shlex.split(launcher[1]) if launcher else []
     except ValueError:
-        return None
+        return []
+
+
+def python_named_in(script: str) -> str | None:
+    words = _launcher_in(script)
     if not words or "\nfrom vllm.entrypoints.cli.main import main\n" not in script:
         return None
     python = words[1] if words[0] == "/usr/bin/env" and words[1:] else words[0]

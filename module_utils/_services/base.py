@@ -67,7 +67,7 @@ class Service(abc.ABC):
     def stop(self, grace: float = STOP_GRACE) -> None:
         """End every process, and disable it if possible. Safe to repeat."""
 
-    def start_held(self, python: str) -> HeldServer:
+    def start_held(self, python: Sequence[str]) -> HeldServer:
         """Have a server of ours do its imports in this Python. The next `start` releases it, if it is still there."""
         raise NotImplementedError
 

@@ -7,7 +7,7 @@ import os
 import select
 import socket
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from .._core.errors import DeployError
@@ -23,10 +23,12 @@ from .launcher import with_key_file
 class HeldServer:
     """It exits when our end of its socket closes, so it cannot outlive this process."""
 
-    def __init__(self, instance: Instance, release: Release, python: str, start_receiver: Callable[[str], None]):
+    def __init__(
+        self, instance: Instance, release: Release, python: Sequence[str], start_receiver: Callable[[str], None]
+    ):
         self._instance, self._release = instance, release
         launch = with_key_file(instance, release).launch
-        launch = replace(launch, program=python, argv=[python, str(instance.early_start_script), *launch.argv])
+        launch = replace(launch, program=python[0], argv=[*python, str(instance.early_start_script), *launch.argv])
         self._socket, theirs = socket.socketpair()
         with theirs:
             self.process = Process.find(hand_over(launch, start_receiver, stdin=theirs.fileno()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Sequence
 from pathlib import Path
 
 from .._core.errors import DeployError
@@ -51,7 +52,9 @@ class OwnUnit(Service):
         return systemd.SystemdUnit(f"dflash-held-{self.instance.name}.service")
 
     def _drop_ins(self) -> list[Path]:
-        return sorted(systemd.UNIT_FOLDER.glob(f"{self._unit}.d/*.conf"))
+        folders = (systemd.UNIT_FOLDER, Path("/run/systemd/system"))
+        names = (self._unit.name, f"{systemd.UNIT_PREFIX}.service")
+        return sorted(file for folder in folders for name in names for file in folder.glob(f"{name}.d/*.conf"))
 
     def _is_named_in(self, file: Path) -> bool:
         return file.is_file() and self.release.id in file.read_text()
@@ -123,7 +126,7 @@ class OwnUnit(Service):
         self._unit.start(timeout=timeout)
         return self._unit.main_process()
 
-    def start_held(self, python: str) -> HeldServer:
+    def start_held(self, python: Sequence[str]) -> HeldServer:
         if drop_ins := self._drop_ins():
             raise DeployError(f"{drop_ins[0]} would not apply to it")
 

@@ -9,6 +9,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from .._core.files import read_record, write_atomically, write_record
@@ -100,13 +101,15 @@ class Supervised(Service):
         """A supervisord is known by its folder. A held server's has another until the release, which may be running."""
         return Supervised(self.instance, self.release, "held")
 
-    def start_held(self, python: str) -> HeldServer:
+    def start_held(self, python: Sequence[str]) -> HeldServer:
         def start_receiver(address: str) -> None:
             receive = shlex.join(self.instance.layout.agent_command("receive", address))
             # supervisord would start it again, and is made to end with it.
             self._holding._start_supervisord(f"mkdir received || {{ kill $PPID; exit; }}\nexec {receive}\n")
 
         self.end_held()
+        # Its release only renames, so a disk that fills meanwhile is no obstacle.
+        write_atomically(self._holding._folder / "start.next", self._launching.encode())
         self._held = HeldServer(self.instance, self.release, python, start_receiver)
         return self._held
 
@@ -120,7 +123,7 @@ class Supervised(Service):
             shutil.rmtree(self._folder, ignore_errors=True)
             with if_possible():
                 self._holding._folder.rename(self._folder)
-                write_atomically(self._folder / "start", self._launching.encode())
+                (self._folder / "start.next").replace(self._folder / "start")
                 self._held.release()
                 self._held = None
                 return True

@@ -1,5 +1,6 @@
 """One digest of everything on the controller that staging goes by."""
 
+import hashlib
 import os
 from collections.abc import Callable
 from dataclasses import asdict
@@ -30,5 +31,5 @@ def digest_of_inputs(settings: Settings, secret: Json, on_controller: Callable[[
 
 def _digest_of_code() -> str:
     plugins = Path(os.path.abspath(__file__)).parents[2]
-    files = sorted([*plugins.glob("*/*.py"), *plugins.glob("*/*/*.py"), *ROLES.glob("*/*/*.*")])
-    return short_digest([file.read_text(encoding="utf-8") for file in files])
+    files = sorted([*plugins.glob("*/*.py"), *plugins.glob("*/*/*.py"), *ROLES.glob("*/*/[!.]*.*")])
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()

@@ -1,6 +1,7 @@
 """Starting vLLM before the stop, under supervisord. tests/hosts has the same under systemd."""
 
 import signal
+import socket
 import subprocess
 import sys
 
@@ -118,7 +119,7 @@ def hidden_processes(host, _):
 def ram(*readings):
     def arrange(_, patch):
         figures = iter(readings)
-        patch.setattr(early_start, "system_memory", lambda: {"available_mib": next(figures)})
+        patch.setattr(early_start, "free_ram", lambda: next(figures) << 20)
         return {}
 
     return arrange
@@ -145,3 +146,20 @@ def test_where_it_might_harm_the_old_server_vllm_starts_after_the_stop(host, ste
 def test_its_command_line_can_be_run_by_hand():
     command = [sys.executable, early_start_script.__file__, STANDINS / "bin/vllm", "--version"]
     assert subprocess.check_output(command, stdin=subprocess.DEVNULL, text=True) == "0.35.0\n"
+
+
+def test_it_has_the_interpreters_flags_of_an_ordinary_start(host, steps):
+    host.start_sglang()
+    script = (STANDINS / "bin/vllm").read_text().replace("__file__", repr(str(STANDINS / "bin/vllm")))
+    (command := host.folder / "vllm").write_text(script.replace("/usr/bin/env python3", f"{sys.executable} -E"))
+    command.chmod(0o755)
+    assert steps.deploy(vllm_command=str(command))["started_early"] == "yes"
+    assert host.server().argv()[:2] == [sys.executable, "-E"]
+
+
+def test_it_imports_nothing_for_a_cutover_that_has_ended_already():
+    ours, theirs = socket.socketpair()
+    ours.close()
+    command = [sys.executable, early_start_script.__file__, STANDINS / "bin/vllm", "serve"]
+    with theirs:
+        assert subprocess.check_output(command, stdin=theirs) == b""

@@ -6,7 +6,9 @@ import signal
 
 import pytest
 
+from tests.support.holds import Hold
 from tests.support.models import write_drafter
+from tests.support.playbooks import finish
 
 
 def is_short(run):
@@ -76,3 +78,16 @@ def test_an_unchanged_host_does_not_hold_back_a_new_one(controller, add_host):
     controller.deploy("--limit", "gpu1").succeeded()
     run = controller.deploy().succeeded()
     assert [run.row(name)["result"] for name in ("gpu1", "gpu2")] == ["unchanged", "deployed"]
+
+
+@pytest.mark.slow
+def test_a_drafter_that_is_replaced_during_the_staging_is_not_taken_for_the_old(controller, host, drafter):
+    host.start_sglang()
+    controller.group["dflash_drafter_remote_src"] = True
+    hold = Hold(host.gpu_folder, "vllm-import")
+    playbook = controller.start("deploy.yml")
+    hold.await_reached(playbook)
+    write_drafter(drafter, seed=2)
+    hold.release()
+    finish(playbook).succeeded()
+    assert not is_short(controller.deploy())

@@ -3,14 +3,17 @@
 import os
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Memo
 from ansible_collections.dflash.deploy.plugins.module_utils._host.accounts import Account
-from ansible_collections.dflash.deploy.plugins.module_utils._runtime.bytecode import compile_bytecode
+from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Launch
+from ansible_collections.dflash.deploy.plugins.module_utils._runtime.bytecode import compile_bytecode, kept_bytecode
 from ansible_collections.dflash.deploy.plugins.module_utils._runtime.runtime import Runtime
+from tests.support.plans import plan
 
 PYTHON = "/usr/bin/python3"
 NOBODY = Account(65534, 65534, [])
@@ -51,6 +54,12 @@ def test_it_is_compiled_into_the_home_of_a_user_who_may_not_write_it(folder):
     assert compiled(folder, NOBODY, read_only=True) == (elsewhere, False)
     assert compiled(folder, NOBODY) == (elsewhere, True)
     assert list(folder.glob("lib/**/*.pyc")) == []
-    # Other variables would restart the server.
-    compiled(folder, Account.ours())
-    assert compiled(folder, NOBODY) == (elsewhere, True)
+
+
+def test_a_server_keeps_only_a_folder_that_we_gave_it():
+    def kept(folder, program="/bin/vllm"):
+        launch = Launch("/bin/vllm", [], {"PYTHONPYCACHEPREFIX": folder}, "/", NOBODY)
+        return list(kept_bytecode(replace(plan("").release, launch=launch), program).values())
+
+    ours = "/home/llm/.cache/dflash-bytecode"
+    assert (kept(ours), kept("/var/cache/theirs"), kept(ours, "/opt/another/vllm")) == ([ours], [], [])

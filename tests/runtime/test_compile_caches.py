@@ -49,10 +49,10 @@ def test_only_what_was_compiled_is_given_with_its_times(tmp_path):
     source = launch_at(tmp_path / "a", COMPILED | PRIVATE)
     (tmp_path / "a/.triton/cache/link").symlink_to(tmp_path / "a/.cache/huggingface/token")
     (tmp_path / "a/.triton/cache/folder").symlink_to(tmp_path / "a/.cache/huggingface")
-    os.utime(tmp_path / "a/.triton/cache/b/kernel.cubin", (1000, 1000))
+    os.utime(tmp_path / "a/.triton/cache/b/kernel.cubin", ns=(0, 1700000000123456789))
     assert [give(source, launch_at(tmp_path / "b")) for _ in range(2)] == [True, False]
     assert contents(tmp_path / "b") == COMPILED
-    assert (tmp_path / "b/.triton/cache/b/kernel.cubin").stat().st_mtime == 1000
+    assert (tmp_path / "b/.triton/cache/b/kernel.cubin").stat().st_mtime_ns == 1700000000123456789
 
 
 def test_a_hosts_own_files_stay_and_its_own_folders_are_used(tmp_path):

@@ -135,7 +135,11 @@ def test_an_nvcc_without_a_cxx_compiler_gets_one_if_it_can(check, tmp_path):
 def test_flashinfers_precompiled_packages(check, tmp_path):
     assert check(write_vllm(tmp_path / "a", modules=["triton", "flashinfer_cubin"]))[0] == STEERED
     whole = write_vllm(tmp_path / "b", modules=["triton", "flashinfer_cubin", "flashinfer_jit_cache"])
-    assert check(whole, **write_toolkit(tmp_path / "cuda", OLD_NVCC)) == ([], "", "")
+    assert check(whole) == ([], "", "")
+    env, problems, warnings = check(whole, **write_toolkit(tmp_path / "cuda", OLD_NVCC))
+    assert (env, problems, "without DeepGEMM's kernels" in warnings) == ({"CUDA_HOME": "/nonexistent"}, "", True)
+    env, problems, warnings = check(whole, fixed={"CUDA_HOME": str(tmp_path / "cuda")})
+    assert (env, problems, "may fail to start" in warnings) == ([], "", True)
 
 
 @pytest.mark.parametrize(
