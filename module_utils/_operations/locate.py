@@ -30,16 +30,21 @@ def describe(kind: str, path: Path, memo: Memo, skip_scan: bool, sha256: str | N
     if kind == "target":
         target = Target.at(path)
         return Model(str(target.path), target.weights_mib(), **target.facts())
-    drafter = Drafter.at(path)
-    # Refuse the wrong kind of file before gigabytes are hashed and sent.
-    tensors, facts = read_tensors(drafter.path)["tensors"], drafter.facts()
-    if not VendorsDrafter.of(facts["config"], tensors):
-        plain_tensors(tensors)
+    drafter = checked_drafter(path)
     checksums = drafter.checksums(memo, sha256)
     if not skip_scan:
         scan_once(drafter, memo)
     files = {name: str(file) for name, file in drafter.files().items()}
-    return Model(str(drafter.path), drafter.weights_mib(), files=files, checksums=checksums, **facts)
+    return Model(str(drafter.path), drafter.weights_mib(), files=files, checksums=checksums, **drafter.facts())
+
+
+def checked_drafter(path: Path) -> Drafter:
+    """Refuse the wrong kind of file before gigabytes are hashed and sent."""
+    drafter = Drafter.at(path)
+    tensors = read_tensors(drafter.path)["tensors"]
+    if not VendorsDrafter.of(drafter.facts()["config"], tensors):
+        plain_tensors(tensors)
+    return drafter
 
 
 def scan_once(drafter: Drafter, memo: Memo) -> None:
