@@ -179,7 +179,7 @@ def remove_remote_temporaries(action: Any) -> None:
     action._remove_tmp_path(action._connection._shell.tmpdir)
 
 
-def ssh_command(connection: Any) -> list[str]:
+def ssh_command(connection: Any, may_share: bool = False) -> list[str]:
     """Return the command that Ansible itself reaches the host with, less any compression."""
     executable = connection.get_option("ssh_executable")
     # No public call gives this, and only it knows every option: keys, agent, jump host, host-key checking.
@@ -187,7 +187,7 @@ def ssh_command(connection: Any) -> list[str]:
     options = [word for word in words[words.index(executable) + 1 :] if word != "-C"]
     # A shared connection may be compressing. With a password it is the only way in, being open already.
     has_password = connection.get_option("password") or connection._play_context.password
-    own = [] if has_password else ["-o", "ControlPath=none"]
+    own = [] if has_password or may_share else ["-o", "ControlPath=none"]
     return [
         executable,
         "-o",
