@@ -7,16 +7,17 @@ from ..module_utils._core.files import Json
 from ..module_utils._core.serial import from_json
 from ..module_utils._core.transfer import Located, Model, Receipt, Wanted
 from ..module_utils._models.hub_cache import looks_like_hub_id
-from ..module_utils._models.model import Drafter, Target
+from ..module_utils._models.model import Target
 from ..module_utils._models.shards import read_tensors
-from ..module_utils._operations.locate import describe, scan_once
+from ..module_utils._operations.locate import checked_drafter, describe
 from ..plugin_utils._actions.delivery import DeliveringAction
 from ..plugin_utils._controller import ansible_internals, paths
 from ..plugin_utils._controller.host_run import HostRun
 from ..plugin_utils._transfer import hub
+from ..plugin_utils._transfer.checksums import checksums_of
 from ..plugin_utils._transfer.peer_requests import PeerRequest
 
-# A larger drafter is scanned while it is sent.
+# A larger drafter is hashed and scanned while it is sent.
 _SCANNED_FIRST_MIB = 512
 _LARGE_FLEET = 8
 
@@ -47,19 +48,22 @@ class ActionModule(DeliveringAction):
         return self._from_controller(local, sha256) if local else {"changed": True, "deferred": True}
 
     def _from_controller(self, local: Path, sha256: str | None) -> Json:
-        kind = self._kind
-        model = describe(kind, local, paths.memo(), skip_scan=True, sha256=sha256)
-        if kind == "target":
-            return self._store(model, Target.at(local).files())
-        drafter, header = Drafter.at(local), read_tensors(Path(model.path))
+        if self._kind == "target":
+            model = describe("target", local, paths.memo(), skip_scan=True)
+            return self._stored(model, *self._store(Target.at(local).files()))
+        drafter = checked_drafter(local)
+
+        def check() -> Model:
+            # describe would hash them too, but keeps no checkpoints.
+            checksums_of(drafter.files().values())
+            return describe("drafter", local, paths.memo(), skip_scan=self._task.check_mode, sha256=sha256)
+
         with ThreadPoolExecutor(1) as pool:
-            scanning = None if self._task.check_mode else pool.submit(scan_once, drafter, paths.memo())
-            if scanning and model.mib < _SCANNED_FIRST_MIB:
-                scanning.result()
-            stored = self._store(model, drafter.files(), scanning)
-            if scanning:
-                scanning.result()
-        return {**stored, "header": header}
+            checking = pool.submit(check)
+            if self._task.check_mode or drafter.weights_mib() < _SCANNED_FIRST_MIB:
+                checking.result()
+            receipt, awaited = self._store(drafter.files(), checking)
+            return {**self._stored(checking.result(), receipt, awaited), "header": read_tensors(drafter.path)}
 
     def _host_paths(self, source: str | None, local: Path | None) -> list[str] | None:
         if source:
@@ -75,16 +79,19 @@ class ActionModule(DeliveringAction):
             )
         return hub.download(self._kind, source, cached_only=self._task.check_mode)
 
-    def _store(self, model: Model, files: dict[str, Path], scanning: Future[None] | None = None) -> Json:
+    def _store(self, files: dict[str, Path], checking: Future[Model] | None = None) -> tuple[Receipt, Json]:
         over_ssh, awaited = self._connection.transport == "ssh", {}
         if over_ssh and self.settings.weights_from_peers and not self._task.check_mode:
             receipt = self._join_peers(files)
             awaited = {"awaited": {name: str(file) for name, file in files.items()}} if receipt.missing else {}
         else:
             instead = f"Put them on the host, and set dflash_{self._kind}_remote_src: true."
-            receipt = self.deliver("weights", files, "Weights", instead, scanning)
+            receipt = self.deliver("weights", files, "Weights", instead, checking)
             if receipt.changed and over_ssh:
                 self._suggest_peers()
+        return receipt, awaited
+
+    def _stored(self, model: Model, receipt: Receipt, awaited: Json) -> Json:
         model = replace(model, path=receipt.folder, files={name: f"{receipt.folder}/{name}" for name in model.files})
         on_host = not (receipt.changed and self._task.check_mode)
         return {"changed": receipt.changed, "model": asdict(model), "on_host": on_host, **awaited}
@@ -94,7 +101,8 @@ class ActionModule(DeliveringAction):
         delivery = self.delivery_of(files)
         receipt = self.offer("weights", delivery)
         by_checksum = {delivery.checksums[name]: str(file) for name, file in files.items()}
-        PeerRequest(self.host, ansible_internals.ssh_command(self._connection), by_checksum, receipt).submit()
+        own, shared = (ansible_internals.ssh_command(self._connection, may_share) for may_share in (False, True))
+        PeerRequest(self.host, own, shared, by_checksum, receipt).submit()
         return receipt
 
     def _suggest_peers(self) -> None:

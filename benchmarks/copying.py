@@ -21,28 +21,6 @@ from tests.support.models import write_drafter, write_target
 BYTES_PER_WIDTH = 2 * 3 * 32 * 4
 RUNS = 3
 RATE = "100mbit"
-# The product's own copy and check, without Ansible around them.
-COPY_ALONE = """
-import sys
-from pathlib import Path
-from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import sha256_of
-from ansible_collections.dflash.deploy.plugins.plugin_utils._controller.transfer import Rsync
-import subprocess, time
-drafter, ssh = Path(sys.argv[1]), sys.argv[3:]
-began = time.monotonic()
-checksum = sha256_of(drafter)
-assert Rsync({checksum: drafter}, "/opt/dflash/incoming/0", ssh).has_finished(within=1200)
-admit = f'''
-import sys; sys.path.insert(0, {sys.argv[2]!r})
-from module_utils._core.layout import Layout
-from module_utils._store.store import Store
-store, sizes = Store(Layout.at(None)), {{{checksum!r}: {drafter.stat().st_size}}}
-store.admit(sizes, 0)
-assert not store.missing(sizes)
-'''
-subprocess.run([*ssh, "python3"], input=admit, text=True, check=True)
-print(time.monotonic() - began)
-"""
 MODULE_UTILS = Path(__file__).resolve().parents[1] / "module_utils"
 
 
@@ -89,9 +67,8 @@ def one_host():
 
         def copy_alone():
             start_afresh(lab, controller)
-            lab.ssh("h1", "mkdir -p /opt/dflash/incoming/0")
-            command = [sys.executable, "-c", COPY_ALONE, drafter, MODULE_UTILS.parent, *ssh, "h1"]
-            return float(lab.run(command, check=True).stdout)
+            command = [sys.executable, "-m", "benchmarks.copy_alone", drafter, *ssh, "deploy@h1"]
+            return float(lab.run(command, env=controller.env, check=True).stdout)
 
         runs = [(plain_rsync(), copy_alone(), time_playbook(lab, controller, 1)) for _ in range(RUNS)]
     baseline, copy, playbook = map(statistics.median, zip(*runs, strict=True))
@@ -102,7 +79,7 @@ def one_host():
 
 
 def from_peers():
-    targets = {8: 2, 16: None}
+    targets = {8: 2, 16: 1.6}
     with fleet(max(targets), 256) as (lab, controller):
         lab.limit(RATE, "controller", *lab.hosts)
         seconds = {n: time_playbook(lab, controller, n, dflash_weights_from_peers=True) for n in (1, *targets)}

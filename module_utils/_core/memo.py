@@ -30,7 +30,7 @@ class Memo:
 
     def recall(self, question: object, answer: Callable[[], T], keep: Callable[[T], bool] = lambda value: True) -> T:
         """Return the remembered answer to a question (both JSON values), or work it out once."""
-        path = self.folder / f"{short_digest(question)}.json"
+        path = self._file(question)
         # Ansible's forks all ask at the same moment; one works while the others wait.
         with contextlib.nullcontext() if self.read_only else waiting_turn(path.with_suffix(".lock")):
             with contextlib.suppress(DeployError, KeyError):
@@ -40,5 +40,16 @@ class Memo:
                 write_record(path, {"answer": value})
             return value
 
-    def sha256(self, path: Path) -> str:
-        return self.recall(["sha256", str(path.resolve()), stamp(path)], lambda: sha256_of(path))
+    def sha256(self, path: Path, hash_file: Callable[[Path], str] = sha256_of) -> str:
+        return self.recall(_checksum_question(path), lambda: hash_file(path))
+
+    def knows_sha256(self, path: Path) -> bool:
+        """Unlike `sha256`, this never waits for another who is working it out."""
+        return self._file(_checksum_question(path)).exists()
+
+    def _file(self, question: object) -> Path:
+        return self.folder / f"{short_digest(question)}.json"
+
+
+def _checksum_question(path: Path) -> object:
+    return ["sha256", str(path.resolve()), stamp(path)]

@@ -53,6 +53,11 @@ class Delivery:
     sizes: dict[str, int]
     sender_uid: int | None
     needs_rsync: bool
+    # The provisional names among `checksums`, which stand in for those that the controller is still working out.
+    provisional: list[str] = field(default_factory=list)
+    # By a large file's checksum: the provisional name that it may have been sent under, and its hash's checkpoints.
+    former_names: dict[str, str] = field(default_factory=dict)
+    checkpoints: dict[str, list[str]] = field(default_factory=dict)
 
     @property
     def sender(self) -> int:

@@ -2,26 +2,37 @@
 
 from __future__ import annotations
 
+import contextlib
+import hashlib
 import os
 import pwd
 import shutil
 import stat
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 from .._core.errors import DeployError
 from .._core.files import PUBLIC, make_folder, nearest_existing, short_digest, sync, waiting_turn
 from .._core.layout import Layout
-from .._core.memo import sha256_of
 from .._core.settings import Settings
 from .._core.transfer import Delivery, Receipt
 from .._core.trust import find_for_others
 from .._host.packages import how_to_install, usable_manager
+from .checkpoints import has_sha256
 from .marks import Marks
 
 _HASHES_AT_ONCE = 4
+# Enough to reach past a header, into the weights.
+_BEGINNING = 4 << 20
+
+
+def provisional_name(path: Path, size: int) -> str:
+    """Name a file of this size by its beginning, which a partial copy has too. It proves only that two differ."""
+    with path.open("rb") as file:
+        return hashlib.sha256(b"%d\0%b" % (size, file.read(_BEGINNING))).hexdigest()
 
 
 def rsync_installer(delivery: Delivery) -> str | None:
@@ -39,6 +50,27 @@ class Store:
 
     def missing(self, sizes: Mapping[str, int]) -> list[str]:
         return [checksum for checksum, size in sizes.items() if _size(self._layout.blobs / checksum) != size]
+
+    def may_have(self, name: str, size: int, sender_uid: int) -> bool:
+        """Say whether the file with this provisional name may be here under its checksum, whole or in part."""
+        whole = [blob for blob in self._layout.blobs.glob("*") if _size(blob) == size]
+        partial = [path for path in self.inbox(sender_uid).glob("*") if path.name != name and _size(path)]
+        for path in (*whole, *partial):
+            # Another instance may admit or prune it at any moment.
+            with contextlib.suppress(OSError):
+                if provisional_name(path, size) == name:
+                    return True
+        return False
+
+    def rename_arrivals(self, former_names: Mapping[str, str], sender_uid: int) -> None:
+        """Name by their checksums the files that were sent before those were known."""
+        inbox = self.inbox(sender_uid)
+        for checksum, name in former_names.items():
+            with contextlib.suppress(FileNotFoundError):
+                if (inbox / name).stat().st_size > (_size(inbox / checksum) or 0):
+                    (inbox / name).rename(inbox / checksum)
+                else:
+                    (inbox / name).unlink()
 
     def inbox(self, sender_uid: int) -> Path:
         return self._layout.incoming / str(sender_uid)
@@ -70,14 +102,18 @@ class Store:
             os.chown(inbox, sender_uid, -1)
         inbox.chmod(0o700 if os.geteuid() in (0, sender_uid) else 0o1777)
 
-    def admit(self, sizes: Mapping[str, int], sender_uid: int) -> None:
+    def admit(
+        self, sizes: Mapping[str, int], sender_uid: int, checkpoints: Mapping[str, Sequence[str]] | None = None
+    ) -> None:
         """Make blobs of the files that have arrived whole, and delete those that are corrupt."""
         # Another instance may be receiving the same file.
         with waiting_turn(self._layout.root / "blobs.lock"), ThreadPoolExecutor(_HASHES_AT_ONCE) as pool:
-            inbox = self.inbox(sender_uid)
-            list(pool.map(lambda checksum: self._admit(inbox / checksum, sizes[checksum]), self.missing(sizes)))
+            inbox, known = self.inbox(sender_uid), checkpoints or {}
+            list(
+                pool.map(lambda each: self._admit(inbox / each, sizes[each], known.get(each, ())), self.missing(sizes))
+            )
 
-    def _admit(self, arrived: Path, size: int) -> None:
+    def _admit(self, arrived: Path, size: int, checkpoints: Sequence[str]) -> None:
         unchecked = self._layout.blobs / f".{arrived.name}"
         if not arrived.is_symlink() and (length := _size(arrived)) is not None and length >= size:
             make_folder(self._layout.blobs)
@@ -89,7 +125,7 @@ class Store:
         # The disk writes while the processor hashes.
         with ThreadPoolExecutor(1) as pool:
             written = pool.submit(sync, unchecked)
-            is_right = sha256_of(unchecked) == arrived.name
+            is_right = has_sha256(unchecked, arrived.name, checkpoints)
             written.result()
         if is_right:
             unchecked.rename(self._layout.blobs / arrived.name)
@@ -148,18 +184,27 @@ def receive_weights(settings: Settings, delivery: Delivery, check_mode: bool) ->
     layout = Layout.at(settings.root)
     checksums, sizes, sender = delivery.checksums, delivery.sizes, delivery.sender
     store, folder = Store(layout), layout.models / short_digest(checksums)
+    if delivery.provisional:
+        # Only the checksum can tell whether these are wanted, so they wait for it.
+        doubtful = [name for name in delivery.provisional if store.may_have(name, sizes[name], sender)]
+        return _ask_for(store, {name: sizes[name] for name in sizes if name not in doubtful}, delivery, check_mode)
     if not check_mode:
         Marks(layout, settings.instance).add([folder, *(layout.blobs / checksum for checksum in sizes)])
-    changed = bool(store.missing(sizes))
-    if changed and not check_mode:
-        store.admit(sizes, sender)
+    lacking = store.missing(sizes)
+    if lacking and not check_mode:
+        store.rename_arrivals({each: name for each, name in delivery.former_names.items() if each in lacking}, sender)
+        store.admit(sizes, sender, delivery.checkpoints)
+    receipt = _ask_for(store, sizes, delivery, check_mode)
+    links = {name: str(layout.blobs / checksum) for name, checksum in checksums.items()}
+    changed = link_files(folder, links, check_mode=check_mode or bool(receipt.missing)) or bool(lacking)
+    return replace(receipt, changed=changed, folder=str(folder), blobs=str(layout.blobs), python=sys.executable)
+
+
+def _ask_for(store: Store, sizes: Mapping[str, int], delivery: Delivery, check_mode: bool) -> Receipt:
     missing, installer = store.missing(sizes), None
     if missing:
-        store.check_room(sizes, sender)
+        store.check_room(sizes, delivery.sender)
         installer = rsync_installer(delivery)
         if not check_mode:
-            store.open_inbox(sender)
-    links = {name: str(layout.blobs / checksum) for name, checksum in checksums.items()}
-    changed |= link_files(folder, links, check_mode=check_mode or bool(missing))
-    inbox = str(store.inbox(sender))
-    return Receipt(changed, missing, inbox, installer, str(folder), str(layout.blobs), sys.executable)
+            store.open_inbox(delivery.sender)
+    return Receipt(bool(missing), missing, str(store.inbox(delivery.sender)), installer)

@@ -1,22 +1,20 @@
-"""Getting files into a host's store: ask a module what is missing, send that, and ask again."""
+"""What an action needs to put files into a host's store: its connection, and the module that answers there."""
 
+import functools
 import os
 from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import replace
+from concurrent.futures import Future
 from pathlib import Path
+from typing import Any
 
 from ...module_utils._core.errors import DeployError
 from ...module_utils._core.serial import from_json
 from ...module_utils._core.transfer import Delivery, Receipt
-from .._controller import ansible_internals, paths, progress
-from .._transfer import rsync
+from .._controller import ansible_internals
+from .._transfer import checksums
+from .._transfer.sender import Sender
 from .action import Action
 from .packages import install
-
-# A first copy may be spoilt by what an earlier one left. A second bad one is a real fault.
-_ATTEMPTS = 2
-_HASHES_AT_ONCE = 4
 
 
 class DeliveringAction(Action):
@@ -33,10 +31,7 @@ class DeliveringAction(Action):
             )
 
     def delivery_of(self, files: Mapping[str, Path]) -> Delivery:
-        with ThreadPoolExecutor(_HASHES_AT_ONCE) as pool:
-            checksums = dict(zip(files, pool.map(paths.memo().sha256, files.values()), strict=True))
-        sizes = {checksums[name]: file.stat().st_size for name, file in files.items()}
-        return Delivery(checksums, sizes, self._sender_uid(), needs_rsync=self._connection.transport == "ssh")
+        return checksums.with_files(self._empty_delivery(), files, {})
 
     def offer(self, step: str, delivery: Delivery) -> Receipt:
         """Have the host admit what has arrived, and leave it able to receive the rest."""
@@ -47,42 +42,20 @@ class DeliveringAction(Action):
         return receipt
 
     def deliver(
-        self, step: str, files: Mapping[str, Path], what: str, instead: str, checking: Future[None] | None = None
+        self, step: str, files: Mapping[str, Path], what: str, instead: str, checking: Future[Any] | None = None
     ) -> Receipt:
         """`checking` may run beside the copy. If it fails the copy stops, and the host admits nothing."""
-        delivery = self.delivery_of(files)
-        by_checksum = {delivery.checksums[name]: file for name, file in files.items()}
-        first = receipt = self.offer(step, delivery)
-        for attempt in range(_ATTEMPTS + 1):
-            missing = {checksum: by_checksum[checksum] for checksum in receipt.missing}
-            if missing:
-                self.require_route(what, instead)
-            if not missing or self._task.check_mode:
-                break
-            if attempt == _ATTEMPTS:
-                raise DeployError(
-                    f"{next(iter(missing.values()))} arrived {_ATTEMPTS} times with the wrong SHA-256 checksum. "
-                    "Check that nothing is still writing to it, and the host's disk and memory."
-                )
-            self._send(missing, receipt.inbox, checking)
-            if checking:
-                checking.result()
-            receipt = self.offer(step, delivery)
-        return replace(receipt, changed=first.changed)
 
-    def _send(self, files: Mapping[str, Path], inbox: str, checking: Future[None] | None) -> None:
-        if self.is_local:
-            rsync.copy_locally(files, inbox)
-            return
-        copy = rsync.Rsync(files, inbox, ansible_internals.ssh_command(self._connection))
-        try:
-            while not copy.has_finished(within=0.5):
-                if progress.is_wanted():
-                    progress.tell(self.host, step="Copying", done=copy.sent(), total=copy.total, unit="bytes")
-                if checking and checking.done():
-                    checking.result()
-        finally:
-            copy.stop()
+        def route() -> list[str] | None:
+            self.require_route(what, instead)
+            return None if self.is_local else ansible_internals.ssh_command(self._connection)
+
+        offer, check_mode = functools.partial(self.offer, step), self._task.check_mode
+        sender = Sender(self.host, self._empty_delivery(), offer, route, check_mode, sends_early=step == "weights")
+        return sender.deliver(files, checking)
+
+    def _empty_delivery(self) -> Delivery:
+        return Delivery({}, {}, self._sender_uid(), needs_rsync=self._connection.transport == "ssh")
 
     def _sender_uid(self) -> int | None:
         """Return None where the module can tell for itself, which saves a round trip."""

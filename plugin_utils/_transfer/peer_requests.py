@@ -19,7 +19,9 @@ from .._controller import ansible_internals
 @dataclass(frozen=True)
 class PeerRequest:
     host: str
+    # For files a connection of their own, and for the relay's few words Ansible's, which saves a login.
     ssh: list[str]
+    shared_ssh: list[str]
     # One model's files on the controller, by checksum.
     files: dict[str, str]
     receipt: Receipt

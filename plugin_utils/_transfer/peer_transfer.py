@@ -77,7 +77,7 @@ class PeerTransfer:
             while logging_in() >= _LOGINS_AT_ONCE:
                 self._listen()
             request = self._requests[host]
-            self._sessions[host] = RelaySession(host, request.ssh, str(request.receipt.python), self._reports)
+            self._sessions[host] = RelaySession(host, request.shared_ssh, str(request.receipt.python), self._reports)
             files = {"wanted": {each: described[each] for each in member.wanted}, "held": [*member.held & {*described}]}
             self._sessions[host].order({"inbox": request.receipt.inbox, "blobs": request.receipt.blobs, **files})
         while logging_in():
