@@ -23,7 +23,7 @@ from .pulling import Peer, PeerFailed
 # Either end speaks this often, and takes the other for dead after this much silence.
 HEARTBEAT = 2
 SILENCE_TIMEOUT = 20
-_POLL_INTERVAL = 0.1
+_POLL_INTERVAL = 0.2
 # Its input closes when this process dies, even of SIGKILL.
 _CLEANUP_SCRIPT = 'trap "" HUP TERM; read -r _; rm -rf -- "$@"; kill -s KILL 0'
 
@@ -70,6 +70,8 @@ class Relay:
         files = {checksum: GrowingFile(inbox / checksum, **file) for checksum, file in job["wanted"].items()}
         if files:
             _reserve(inbox)
+            # What a power cut left: a folder, or the file of an earlier release.
+            subprocess.run(["rm", "-rf", "--", landing], check=True)
         # In memory where possible, so that not even a power cut leaves the key behind.
         scratch = Path(tempfile.mkdtemp(prefix="dflash-", dir="/dev/shm" if os.access("/dev/shm", os.W_OK) else "/tmp"))
         temporary = [scratch, landing] if files else [scratch]
@@ -88,7 +90,7 @@ class Relay:
             try:
                 peers[key].await_connection()
                 if checksum := order.get("checksum"):
-                    peers[key].follow(f"{order['folder']}/{checksum}", files[checksum], landing, order["promised"])
+                    peers[key].follow(order["folder"], files[checksum], landing, order["promised"])
             except PeerFailed as error:
                 self._say(idle=True, failure=str(error))
             else:

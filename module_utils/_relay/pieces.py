@@ -10,6 +10,7 @@ from pathlib import Path
 
 _SMALLEST_PIECE = 256 << 10
 _MOST_PIECES = 1024
+_FLUSH_STEP = 8 << 20
 
 
 class WrongPiece(Exception):
@@ -50,11 +51,13 @@ class GrowingFile:
     def extend_from(self, landing: Path) -> None:
         """Add the whole pieces that another file has beyond this one's end."""
         with self.path.open("ab") as file:
-            while piece := self._piece_at(file.tell(), landing):
+            while piece := self._piece_at(start := file.tell(), landing):
                 file.write(piece)
                 file.flush()
-                # This sets the disk writing now, rather than when the file is admitted. The pages stay cached.
-                os.posix_fadvise(file.fileno(), file.tell() - len(piece), len(piece), os.POSIX_FADV_DONTNEED)
+                begin, end = (offset - offset % _FLUSH_STEP for offset in (start, file.tell()))
+                if end > begin:
+                    # This sets the disk writing now, rather than when the file is admitted. The pages stay cached.
+                    os.posix_fadvise(file.fileno(), begin, end - begin, os.POSIX_FADV_DONTNEED)
 
     def _piece_at(self, start: int, source: Path) -> bytes | None:
         step = _piece_size(self.size)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 _MOST_FAILURES = 2
 
 
-@dataclass
+@dataclass(eq=False)
 class Member:
     name: str
     # Files in its store, and files that it lacks.
