@@ -8,8 +8,9 @@ from ..plugin_utils._transfer.peer_transfer import PeerTransfer
 
 class ActionModule(DeliveringAction):
     def work(self, arguments: Json, variables: Json) -> Json:
-        with peer_requests.collected(variables["ansible_play_hosts"]) as waiting:
-            PeerTransfer(waiting, self._display.warning).run()
+        with peer_requests.collected(variables["ansible_play_hosts"]) as (waiting, release):
+            PeerTransfer(waiting, self._display.warning, release).run()
+        peer_requests.await_release(self.host)
         # The host checks what has come, and the controller sends whatever has not.
         for files in arguments["models"]:
             paths = {name: Path(path) for name, path in files.items()}

@@ -50,6 +50,21 @@ class Chains:
 
     def source(self, member: Member, checksum: str) -> Member | None:
         """Return the nearest sound host up the chain; None stands for the controller."""
-        chain = self._chains[checksum]
-        ahead = [peer for peer in chain[: chain.index(member)] if not peer.gone and peer.name not in member.failed_by]
+        ahead = self._ahead(member, checksum)
         return ahead[-1] if ahead and len(member.failed_by) < _MOST_FAILURES else None
+
+    def no_longer_needed(self, members: Sequence[Member]) -> list[Member]:
+        """Return the hosts that have received all their files, and are no other's source or its reserve."""
+        finished = [member for member in members if member.wanted and self.next_file(member) is None]
+        needed = {
+            peer
+            for member in (members if finished else ())
+            for checksum in member.wanted
+            if self.length(member, checksum) < self._sizes[checksum]
+            for peer in self._ahead(member, checksum)[-_MOST_FAILURES:]
+        }
+        return [member for member in finished if member not in needed]
+
+    def _ahead(self, member: Member, checksum: str) -> list[Member]:
+        chain = self._chains[checksum]
+        return [peer for peer in chain[: chain.index(member)] if not peer.gone and peer.name not in member.failed_by]

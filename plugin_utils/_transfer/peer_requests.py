@@ -6,7 +6,7 @@ Requests are files rather than results, since an ssh command may hold something 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -35,11 +35,28 @@ def _folder() -> Path:
 
 
 @contextlib.contextmanager
-def collected(hosts: Sequence[str]) -> Iterator[list[PeerRequest]]:
-    """Give the first caller these hosts' requests, in that order. The others wait until it is done, and get none."""
-    with waiting_turn(_folder() / "lock"):
-        requests = []
-        for path in _folder().glob("*.json"):
-            requests.append(from_json(PeerRequest, read_record(path) or {}))
-            path.unlink()
-        yield [request for host in hosts for request in requests if request.host == host]
+def collected(hosts: Sequence[str]) -> Iterator[tuple[list[PeerRequest], Callable[[str], None]]]:
+    """Give the first caller these hosts' requests, in that order, and a call that releases a host.
+
+    The others get none, and each awaits the release of its own host.
+    """
+    with contextlib.ExitStack() as all_holds:
+        with waiting_turn(_folder() / "lock"):
+            requests = []
+            for path in _folder().glob("*.json"):
+                requests.append(from_json(PeerRequest, read_record(path) or {}))
+                path.unlink()
+            holds = {host: all_holds.enter_context(contextlib.ExitStack()) for host in {each.host for each in requests}}
+            for host, hold in holds.items():
+                hold.enter_context(_turn(host))
+        ordered = [request for host in hosts for request in requests if request.host == host]
+        yield ordered, lambda host: holds[host].close()
+
+
+def await_release(host: str) -> None:
+    with _turn(host):
+        pass
+
+
+def _turn(host: str) -> contextlib.AbstractContextManager[None]:
+    return waiting_turn(_folder() / f"{short_digest(host)}.lock")

@@ -25,8 +25,14 @@ _CLEANUP_TIMEOUT = 10
 
 
 class PeerTransfer:
-    def __init__(self, requests: Sequence[PeerRequest], warn: Callable[[str], None]) -> None:
-        self._warn = warn
+    def __init__(
+        self,
+        requests: Sequence[PeerRequest],
+        warn: Callable[[str], None],
+        release: Callable[[str], None] = lambda host: None,
+    ) -> None:
+        """`release` is told of a host that may admit its files while others are still receiving."""
+        self._warn, self._release = warn, release
         self._requests = {request.host: request for request in requests}
         self._files = {each: Path(request.files[each]) for request in requests for each in request.receipt.missing}
         members = {host: Member(host) for host in self._requests}
@@ -37,6 +43,7 @@ class PeerTransfer:
         self._sessions: dict[str, RelaySession] = {}
         self._reports: queue.Queue[tuple[str, Json | None]] = queue.Queue()
         self._servers: dict[str, Json] = {}
+        self._released: set[str] = set()
         self._idle: set[str] = set()
         # By the receiving host: the peer that it last called, and what the controller is sending it.
         self._sources: dict[str, str] = {}
@@ -53,6 +60,7 @@ class PeerTransfer:
                 self._reap_pushes()
                 for member in self._living():
                     self._direct(member, chains)
+                self._release_finished(chains)
                 self._listen()
         finally:
             for _, push in self._pushes.values():
@@ -61,7 +69,7 @@ class PeerTransfer:
                 session.hang_up()
             deadline = time.monotonic() + _CLEANUP_TIMEOUT
             for host, session in self._sessions.items():
-                session.await_end(0 if self._members[host].gone else deadline)
+                session.await_end(0 if self._members[host].gone and host not in self._released else deadline)
 
     def _living(self) -> list[Member]:
         return [member for member in self._members.values() if not member.gone]
@@ -108,6 +116,14 @@ class PeerTransfer:
         self._idle.remove(host)
         self._sources[host] = peer
         self._sessions[host].order({"server": self._servers[peer], **file})
+
+    def _release_finished(self, chains: Chains) -> None:
+        for member in chains.no_longer_needed(self._living()):
+            if member.name in self._idle and member.name not in self._pushes:
+                member.gone = True
+                self._released.add(member.name)
+                self._sessions[member.name].hang_up()
+                self._release(member.name)
 
     def _reap_pushes(self) -> None:
         for host, (checksum, push) in list(self._pushes.items()):

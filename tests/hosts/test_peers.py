@@ -175,6 +175,26 @@ def test_a_peer_that_is_cut_off_is_passed_over_and_closes_by_itself(lab, fleet):
     assert listening == ["00000000:0016"]
 
 
+@pytest.mark.slow
+@hosts(5)
+def test_a_host_stores_its_file_while_a_slow_one_is_still_receiving(lab, fleet):
+    lab.limit("1mbit", "h5")
+    playbook = fleet.controller.start("deploy.yml", *WEIGHTS)
+
+    # The worker of one host directs the others, and so stores its own file last.
+    assert wait_until(
+        lambda: any(fleet.roots[host].joinpath(f"opt/dflash/blobs/{fleet.checksum}").exists() for host in ("h1", "h2")),
+        300,
+    )
+    assert fleet.arrived("h5") < fleet.size
+    assert [fleet.arrived(host) for host in ("h3", "h4")] == [fleet.size] * 2
+
+    lab.limit("1gbit", "h5")
+    assert "WARNING" not in finish(playbook).succeeded().output
+    assert fleet.all_have_it()
+    assert fleet.traces() == ""
+
+
 def kill_the_playbook_alone(playbook):
     os.kill(playbook.pid, signal.SIGKILL)
     playbook.wait()

@@ -2,15 +2,19 @@
 
 import hashlib
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
+from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
+from ansible_collections.dflash.deploy.plugins.module_utils._store.store import provisional_name
 from tests.support.lab import Lab, why_unavailable
 from tests.support.lab_hosts import lab_controller
 from tests.support.models import drafter_shapes, write_drafter, write_sparse, write_target
+from tests.support.scene import kill
 
 pytestmark = pytest.mark.hosts
 
@@ -57,6 +61,32 @@ def test_a_copy_resumes_and_a_corrupt_one_is_sent_again(controller, host, tmp_pa
     controller.deploy("--tags", "weights").succeeded()
     assert received(host) - before < size / 2
     assert host.sh(f"sha256sum < {blob}").split()[0] == checksum
+
+
+@pytest.mark.slow
+def test_a_large_file_that_was_sent_before_its_checksum_was_known_resumes_and_is_sent_once(
+    lab, controller, host, target
+):
+    shard = write_sparse(target / "model.safetensors", drafter_shapes(mlp=400_000))
+    size, checksum = shard.stat().st_size, hashlib.sha256(shard.read_bytes()).hexdigest()
+    controller.group.update(dflash_target=target)
+    lab.limit("100mbit", "h1")
+    playbook = controller.start("deploy.yml", "--tags", "weights")
+    partial = lab.root("h1") / f"opt/dflash/incoming/{host.sh('id -u deploy')}/{provisional_name(shard, size)}"
+    assert wait_until(lambda: partial.exists() and partial.stat().st_size > size / 2, 300)
+    kill(playbook)
+    assert wait_until(lambda: not host.sh("pgrep rsync", check=False), 60)
+    lab.limit("1gbit", "h1")
+
+    for most in (0.6, 0.1):
+        before = received(host)
+        controller.deploy("--tags", "weights").succeeded()
+        assert received(host) - before < most * size
+        shutil.rmtree(controller.env["XDG_CACHE_HOME"])
+
+    blob = f"/opt/dflash/blobs/{checksum}"
+    assert host.sh(f"sha256sum < {blob}; stat -c %U:%a {blob}").split() == [checksum, "-", "root:644"]
+    assert host.sh("find /opt/dflash/incoming -type f") == ""
 
 
 def test_an_unknown_host_key_stops_the_run(lab, controller, host, tmp_path):

@@ -57,6 +57,15 @@ def test_a_host_calls_each_peer_once_without_waiting_for_it_to_have_anything():
     assert [call.args[0] for call in session.order.call_args_list] == [{"server": {"key": key}} for key in ("h2", "h1")]
 
 
+def test_a_finished_host_stays_while_it_is_a_source_or_the_reserve():
+    members = [Member(f"h{number}", wanted={"a"}, has={"a": 100}) for number in range(1, 5)]
+    members.append(Member("last", wanted={"a"}, has={"a": 99}))
+    chains = Chains(members, {"a": 100})
+    assert [member.name for member in chains.no_longer_needed(members)] == ["h1", "h2"]
+    members[-1].failed_by = {"h4"}
+    assert [member.name for member in chains.no_longer_needed(members)] == ["h1", "h4"]
+
+
 def test_only_hosts_of_use_open_a_port():
     members = [Member("other", held={"b"}), *(Member(name, held={"a"}) for name in "xyz"), Member("new", wanted={"a"})]
     assert [member.name for member in taking_part(members)] == ["x", "y", "new"]
