@@ -13,7 +13,7 @@ from .._core.transfer import Delivery, Receipt
 from .._records.instance import Instance
 from .._runtime.compile_caches import pack, unpack
 from .._store.marks import Marks
-from .._store.store import Store, rsync_installer
+from .._store.store import Store
 
 
 @dataclass(frozen=True)
@@ -50,19 +50,11 @@ def discard_caches(settings: Settings, delivery: Delivery, check_mode: bool) -> 
 def receive_caches(settings: Settings, delivery: Delivery, check_mode: bool) -> Receipt:
     """The one file is named after the release that it is for. Once it has arrived, unpack it and delete it."""
     instance, ((release_id, checksum),) = Instance.of(settings), delivery.checksums.items()
-    store, blob, sizes, sender = (
-        Store(instance.layout),
-        instance.layout.blobs / checksum,
-        delivery.sizes,
-        delivery.sender,
-    )
+    store, blob = Store(instance.layout), instance.layout.blobs / checksum
     Marks(instance.layout, settings.instance).add([blob])
-    store.admit(sizes, sender)
-    if missing := store.missing(sizes):
-        store.check_room(sizes, sender, "The compile caches need")
-        installer = rsync_installer(delivery)
-        store.open_inbox(sender)
-        return Receipt(True, missing, str(store.inbox(sender)), installer)
+    store.admit(delivery.sizes, delivery.sender)
+    if (receipt := store.ask_for(delivery, "The compile caches need")).missing:
+        return receipt
     try:
         with blob.open("rb") as archive:
             return Receipt(changed=unpack(instance.release(release_id).launch, archive))

@@ -15,7 +15,7 @@ from .._records.release import Release
 from .._runtime.provide import ImageRequest, Provided
 from .._store.images import Images, check_room, find_image, room_to_pull
 from .._store.marks import Marks
-from .._store.store import Store, rsync_installer
+from .._store.store import Store
 from .survey import survey
 
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
@@ -72,11 +72,8 @@ def load_image(settings: Settings, delivery: Delivery, check_mode: bool) -> Rece
     store.admit(sizes, sender)
     # An engine unpacks the archive, and then each layer in it.
     check_room(images.engine, name, 2 * sizes[archive.name], (layout.root, store.bytes_to_arrive(sizes, sender)))
-    if missing := store.missing(sizes):
-        store.check_room(sizes, sender, f"The archive of {name} needs")
-        installer = rsync_installer(delivery)
-        store.open_inbox(sender)
-        return Receipt(True, missing, str(store.inbox(sender)), installer)
+    if (receipt := store.ask_for(delivery, f"The archive of {name} needs")).missing:
+        return receipt
     image_id = images.load(name, archive)
     archive.unlink(missing_ok=True)
     return Receipt(changed=True, image=image_id)

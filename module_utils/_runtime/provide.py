@@ -121,11 +121,9 @@ def install_from_wheels(settings: Settings, delivery: Delivery, check_mode: bool
         # Another instance on this host may have come first.
         if not runtime.installed:
             store.admit(sizes, sender_uid)
-            if missing := store.missing(sizes):
+            if store.missing(sizes):
                 runtime.check_room(store.bytes_to_arrive(sizes, sender_uid))
-                installer = rsync_installer(delivery)
-                store.open_inbox(sender_uid)
-                return Receipt(True, missing, str(store.inbox(sender_uid)), installer)
+                return store.ask_for(delivery, what=None)
             _build_from_store(runtime, delivery.checksums)
         for checksum in sizes:
             for folder in (runtime.layout.blobs, store.inbox(sender_uid)):

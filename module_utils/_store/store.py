@@ -24,6 +24,7 @@ from .._host.packages import how_to_install, usable_manager
 from .checkpoints import has_sha256
 from .marks import Marks
 
+_WEIGHTS_NEED = "The weights need"
 _HASHES_AT_ONCE = 4
 # Enough to reach past a header, into the weights.
 _BEGINNING = 4 << 20
@@ -79,7 +80,7 @@ class Store:
         inbox = self.inbox(sender_uid)
         return sum(sizes[checksum] - (_size(inbox / checksum) or 0) for checksum in self.missing(sizes))
 
-    def check_room(self, sizes: Mapping[str, int], sender_uid: int, what: str = "The weights need") -> None:
+    def check_room(self, sizes: Mapping[str, int], sender_uid: int, what: str = _WEIGHTS_NEED) -> None:
         inbox, needed = self.inbox(sender_uid), self.bytes_to_arrive(sizes, sender_uid)
         free = shutil.disk_usage(nearest_existing(inbox)).free
         if needed > free:
@@ -101,6 +102,17 @@ class Store:
         if os.geteuid() == 0:
             os.chown(inbox, sender_uid, -1)
         inbox.chmod(0o700 if os.geteuid() in (0, sender_uid) else 0o1777)
+
+    def ask_for(self, delivery: Delivery, what: str | None, check_mode: bool = False) -> Receipt:
+        """Say which files are missing, and get ready for them. With no `what`, the caller has checked the room."""
+        missing, installer = self.missing(delivery.sizes), None
+        if missing:
+            if what:
+                self.check_room(delivery.sizes, delivery.sender, what)
+            installer = rsync_installer(delivery)
+            if not check_mode:
+                self.open_inbox(delivery.sender)
+        return Receipt(bool(missing), missing, str(self.inbox(delivery.sender)), installer)
 
     def admit(
         self, sizes: Mapping[str, int], sender_uid: int, checkpoints: Mapping[str, Sequence[str]] | None = None
@@ -187,24 +199,15 @@ def receive_weights(settings: Settings, delivery: Delivery, check_mode: bool) ->
     if delivery.provisional:
         # Only the checksum can tell whether these are wanted, so they wait for it.
         doubtful = [name for name in delivery.provisional if store.may_have(name, sizes[name], sender)]
-        return _ask_for(store, {name: sizes[name] for name in sizes if name not in doubtful}, delivery, check_mode)
+        wanted = {name: sizes[name] for name in sizes if name not in doubtful}
+        return store.ask_for(replace(delivery, sizes=wanted), _WEIGHTS_NEED, check_mode)
     if not check_mode:
         Marks(layout, settings.instance).add([folder, *(layout.blobs / checksum for checksum in sizes)])
     lacking = store.missing(sizes)
     if lacking and not check_mode:
         store.rename_arrivals({each: name for each, name in delivery.former_names.items() if each in lacking}, sender)
         store.admit(sizes, sender, delivery.checkpoints)
-    receipt = _ask_for(store, sizes, delivery, check_mode)
+    receipt = store.ask_for(delivery, _WEIGHTS_NEED, check_mode)
     links = {name: str(layout.blobs / checksum) for name, checksum in checksums.items()}
     changed = link_files(folder, links, check_mode=check_mode or bool(receipt.missing)) or bool(lacking)
     return replace(receipt, changed=changed, folder=str(folder), blobs=str(layout.blobs), python=sys.executable)
-
-
-def _ask_for(store: Store, sizes: Mapping[str, int], delivery: Delivery, check_mode: bool) -> Receipt:
-    missing, installer = store.missing(sizes), None
-    if missing:
-        store.check_room(sizes, delivery.sender)
-        installer = rsync_installer(delivery)
-        if not check_mode:
-            store.open_inbox(delivery.sender)
-    return Receipt(bool(missing), missing, str(store.inbox(delivery.sender)), installer)
