@@ -10,11 +10,11 @@ from dataclasses import dataclass, replace
 from .._core.errors import DeployError
 from .._core.files import short_digest
 from .._host.impersonation import as_user
-from .._host.processes import Process, all_processes, with_descendants
+from .._host.processes import Process, age, all_processes, with_descendants
 from .._records.release import Launch
 from .capture import capture_launch
 from .launchers import launchers, script_of
-from .process_tree import Script, age, is_shell, unrelated_processes
+from .process_tree import Script, is_shell, unrelated_processes
 from .scripts import loops_in, path_of, text_of
 from .titles import original_environment
 

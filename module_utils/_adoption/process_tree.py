@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from .._host.processes import Process, all_processes, with_descendants
+from .._host.processes import Process, age, all_processes, with_descendants
 
 _SHELL = re.compile(r"(a|ba|da|z|k|c|tc|fi)?sh")
 _WRAPPER = re.compile(
@@ -104,7 +104,3 @@ def _waits_for(parent: Process, child: Process) -> bool:
     # A script that has gone on to a later command left this one in the background.
     later = (each for each in children if each.session == parent.session and age(each) > age(child))
     return all(map(is_log_sink, later))
-
-
-def age(process: Process) -> tuple[int, int]:
-    return process.started, process.pid

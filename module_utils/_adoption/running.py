@@ -18,12 +18,11 @@ from .._engines.load import sglang_info
 from .._engines.recognise import ENGINE_NAMES, ServerCommand
 from .._engines.translation import Translation
 from .._host.ports import listens
-from .._host.processes import Process, all_processes
+from .._host.processes import Process, age, all_processes
 from .._records.release import TRIAL_MARK
 from .containers import RunningContainer
 from .host_view import HostView
 from .live_settings import as_running
-from .process_tree import age
 from .titles import is_unreadable_server, server_command
 
 

@@ -144,6 +144,10 @@ class Process:
         return [os.fsdecode(part) for part in data.removesuffix(b"\0").split(b"\0")] if data else []
 
 
+def age(process: Process) -> tuple[int, int]:
+    return process.started, process.pid
+
+
 def identity_of(process: Process | None) -> list[int] | None:
     return process.identity if process else None
 

@@ -14,7 +14,7 @@ from .._core.waiting import wait_until
 from .._host import systemd
 from .._host.commands import CommandError
 from .._host.container_engine import ContainerEngine
-from .._host.processes import Process, all_processes, end_tree, with_descendants
+from .._host.processes import Process, age, all_processes, end_tree, with_descendants
 from .._records.container_run import ContainerRun
 from .._records.instance import Instance
 from .._records.release import CONTAINER_MARK, RELEASE_LABEL, Launch, Release
@@ -63,7 +63,7 @@ class OwnContainer:
 
     def remove(self, grace: float = 0, release: Release | None = None) -> None:
         if processes := self.processes(release):
-            end_tree(min(processes, key=lambda each: (each.started, each.pid)), max(grace, 0), processes)
+            end_tree(min(processes, key=age), max(grace, 0), processes)
 
         def is_gone() -> bool:
             if not self._exists(release):
