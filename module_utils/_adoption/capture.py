@@ -8,7 +8,7 @@ import shutil
 
 from .._engines.recognise import is_python
 from .._host.impersonation import as_user
-from .._host.processes import Process, all_processes
+from .._host.processes import Process, all_processes, linked_path
 from .._records.release import Launch
 from .titles import original_argv, original_environment
 
@@ -21,7 +21,7 @@ _LIMITS = {
 
 def capture_launch(process: Process) -> Launch:
     argv, env = original_argv(process), original_environment(process)
-    cwd = os.readlink(process.folder / "cwd").removesuffix(" (deleted)")
+    cwd = linked_path(os.readlink(process.folder / "cwd"))
     executable = os.readlink(process.folder / "exe")
     return Launch(
         program=as_user(process.account(), lambda: _program(argv[0], env, cwd, executable)),
@@ -38,7 +38,7 @@ def capture_launch(process: Process) -> Launch:
 
 def _program(name: str, env: dict[str, str], cwd: str, executable: str) -> str:
     """Find the program by the name it was given: a virtual environment's Python is a link, and must stay one."""
-    executable = executable.removesuffix(" (deleted)")
+    executable = linked_path(executable)
     activated = f"{env.get('VIRTUAL_ENV') or env.get('CONDA_PREFIX')}/bin"
     if "/" in name:
         named: str | None = os.path.join(cwd, name)
@@ -66,7 +66,7 @@ def _output_file(process: Process, descriptor: int) -> str | None:
     target = process.link(name) or ""
     if target.startswith("pipe:"):
         return _file_behind(target)
-    return target if os.path.isfile(process.folder / name) and not target.endswith(" (deleted)") else None
+    return target if os.path.isfile(process.folder / name) and linked_path(target) == target else None
 
 
 def _file_behind(pipe: str) -> str | None:

@@ -18,7 +18,7 @@ from .._engines.load import sglang_info
 from .._engines.recognise import ENGINE_NAMES, ServerCommand
 from .._engines.translation import Translation
 from .._host.ports import listens
-from .._host.processes import Process, age, all_processes
+from .._host.processes import Process, age, all_processes, linked_path
 from .._records.release import TRIAL_MARK
 from .containers import RunningContainer
 from .host_view import HostView
@@ -37,7 +37,7 @@ class RunningServer:
 
     @property
     def cwd(self) -> str:
-        return (self.process.link("cwd") or "/").removesuffix(" (deleted)")
+        return linked_path(self.process.link("cwd") or "/")
 
     @cached_property
     def host_view(self) -> HostView | None:

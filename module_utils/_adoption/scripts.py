@@ -7,7 +7,7 @@ import os
 import re
 
 from .._host.impersonation import as_user
-from .._host.processes import Process
+from .._host.processes import Process, linked_path
 from .process_tree import Script
 
 _LONGEST = 1 << 18
@@ -38,9 +38,9 @@ def loops_in(text: str) -> set[str]:
 
 def path_of(process: Process, script: Script) -> str:
     """Return where the script was. Its name may be relative to a folder that it has since left."""
-    for target in process.open_files().values():
-        if os.path.basename(target.removesuffix(" (deleted)")) == os.path.basename(script.word):
-            return target.removesuffix(" (deleted)")
+    for target in map(linked_path, process.open_files().values()):
+        if os.path.basename(target) == os.path.basename(script.word):
+            return target
     folders = filter(None, (process.link("cwd"), process.environment().get("PWD")))
     paths = [os.path.join(folder, script.word) for folder in folders] or [script.word]
     return as_user(process.account(), lambda: next(filter(os.path.isfile, paths), paths[0]))
@@ -51,7 +51,7 @@ def text_of(process: Process, script: Script) -> str | None:
         return script.word
     path = path_of(process, script)
     # A shell that still has the file open runs that one, whatever has taken its name.
-    held = [number for number, target in process.open_files().items() if target.removesuffix(" (deleted)") == path]
+    held = [number for number, target in process.open_files().items() if linked_path(target) == path]
     text = _read(f"{process.folder}/fd/{held[0]}") if held else None
     return text or as_user(process.account(), lambda: _read(path))
 

@@ -7,7 +7,7 @@ import shutil
 
 from .._core.errors import DeployError
 from .._host.commands import run
-from .._host.processes import Process
+from .._host.processes import Process, linked_path
 from .._records.release import Terminal
 from .launchers import launchers
 from .process_tree import is_multiplexer
@@ -33,7 +33,7 @@ def _session(multiplexer: Process, window: Process) -> Terminal | None:
         owner = multiplexer.account()
     kind = "tmux" if multiplexer.name.startswith("tmux") else "screen"
     # A setgid screen hides its program even from its own user.
-    program = (multiplexer.link("exe") or shutil.which(kind) or kind).removesuffix(" (deleted)")
+    program = linked_path(multiplexer.link("exe") or shutil.which(kind) or kind)
     if kind == "screen":
         name = env.get("STY", "").partition(".")[2]
         return Terminal(kind, program, env.get("SCREENDIR"), name, owner) if name else None

@@ -10,14 +10,14 @@ from .._core.errors import DeployError
 from .._engines.recognise import ServerCommand, is_python, recognise
 from .._host import python_memory
 from .._host.ports import listening_addresses
-from .._host.processes import Process
+from .._host.processes import Process, linked_path
 
 _ENGINE_TITLE = re.compile(r"sglang|vllm", re.IGNORECASE)
 _NO_SERVERS_TITLE = re.compile(r"::.*(schedul|token|engine|worker|control|coordinat|router)", re.IGNORECASE)
 
 
 def _runs_python(process: Process) -> bool:
-    return is_python((process.link("exe") or "").removesuffix(" (deleted)"))
+    return is_python(linked_path(process.link("exe") or ""))
 
 
 def command_in(argv: list[str]) -> ServerCommand | None:

@@ -148,6 +148,11 @@ def age(process: Process) -> tuple[int, int]:
     return process.started, process.pid
 
 
+def linked_path(target: str) -> str:
+    """Return the path in a link under /proc, less the mark that the kernel adds once the file is deleted."""
+    return target.removesuffix(" (deleted)")
+
+
 def identity_of(process: Process | None) -> list[int] | None:
     return process.identity if process else None
 
