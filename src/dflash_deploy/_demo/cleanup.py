@@ -11,7 +11,7 @@ from pathlib import Path
 from ansible_collections.dflash.deploy.plugins.module_utils._core.errors import DeployError
 from ansible_collections.dflash.deploy.plugins.module_utils._core.files import make_folder
 from ansible_collections.dflash.deploy.plugins.module_utils._core.signals import handling, undisturbed
-from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import Process, all_processes, kill_tree
+from ansible_collections.dflash.deploy.plugins.module_utils._host.processes import all_processes, kill_tree
 from ansible_collections.dflash.deploy.plugins.module_utils._records.instance import Instance
 from ansible_collections.dflash.deploy.plugins.module_utils._records.release import Release
 from ansible_collections.dflash.deploy.plugins.module_utils._services.choose import service_for
@@ -52,17 +52,10 @@ def _exiting_on_signals() -> contextlib.AbstractContextManager[None]:
 
 def _end_processes(cache: Path, instance: Instance) -> None:
     # This comes first, and is abrupt, because a cutover that is asked to stop starts the old server again.
-    kill_tree(process for process in all_processes() if _is_marked(process, cache))
+    kill_tree(process for process in all_processes() if process.variable(MARK) == str(cache))
     # A deployed vLLM does not inherit the mark, and its orphans have no marked ancestor either.
     for release in _readable_releases(instance):
         service_for(instance, release).stop()
-
-
-def _is_marked(process: Process, cache: Path) -> bool:
-    try:
-        return process.environment().get(MARK) == str(cache)
-    except OSError:
-        return False
 
 
 def _readable_releases(instance: Instance) -> list[Release]:
