@@ -8,6 +8,7 @@ import contextlib
 import select
 import shlex
 import subprocess
+import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -139,8 +140,9 @@ class _Round:
         return True
 
     def stop(self) -> None:
-        with self._rsync:
-            self._rsync.terminate()
+        self._rsync.terminate()
+        # rsync takes 0.4 s to go, for which the link must not wait.
+        threading.Thread(target=self._rsync.__exit__, args=(None, None, None), daemon=True).start()
 
 
 def _first_error(process: subprocess.Popen[bytes]) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import json
 import os
 import pwd
 import shutil
@@ -15,7 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .._core.errors import DeployError
-from .._core.files import PUBLIC, make_folder, nearest_existing, short_digest, sync, waiting_turn
+from .._core.files import PUBLIC, make_folder, nearest_existing, short_digest, stamp, sync, waiting_turn
 from .._core.layout import Layout
 from .._core.settings import Settings
 from .._core.transfer import Delivery, Receipt
@@ -30,10 +31,16 @@ _HASHES_AT_ONCE = 4
 _BEGINNING = 4 << 20
 
 
-def provisional_name(path: Path, size: int) -> str:
-    """Name a file of this size by its beginning, which a partial copy has too. It proves only that two differ."""
+def provisional_name(path: Path) -> str:
+    """Name a file without reading it all. Two files never share a name, or one's rsync could write into the other."""
+    identity = json.dumps([str(path.resolve()), stamp(path)]).encode()
+    return _likeness(path, path.stat().st_size) + hashlib.sha256(identity).hexdigest()[:32]
+
+
+def _likeness(path: Path, size: int) -> str:
+    """Digest a file of this size by its beginning, which a partial copy has too. It proves only that two differ."""
     with path.open("rb") as file:
-        return hashlib.sha256(b"%d\0%b" % (size, file.read(_BEGINNING))).hexdigest()
+        return hashlib.sha256(b"%d\0%b" % (size, file.read(_BEGINNING))).hexdigest()[:32]
 
 
 def rsync_installer(delivery: Delivery) -> str | None:
@@ -59,7 +66,7 @@ class Store:
         for path in (*whole, *partial):
             # Another instance may admit or prune it at any moment.
             with contextlib.suppress(OSError):
-                if provisional_name(path, size) == name:
+                if name.startswith(_likeness(path, size)):
                     return True
         return False
 
@@ -108,7 +115,12 @@ class Store:
         missing, installer = self.missing(delivery.sizes), None
         if missing:
             if what:
-                self.check_room(delivery.sizes, delivery.sender, what)
+                # In check mode, what was sent early still has its provisional name.
+                inbox, early = self.inbox(delivery.sender), delivery.former_names
+                names = {each: early[each] for each in missing if each in early and (inbox / early[each]).exists()}
+                self.check_room(
+                    {names.get(each, each): delivery.sizes[each] for each in missing}, delivery.sender, what
+                )
             installer = rsync_installer(delivery)
             if not check_mode:
                 self.open_inbox(delivery.sender)
@@ -196,13 +208,13 @@ def receive_weights(settings: Settings, delivery: Delivery, check_mode: bool) ->
     layout = Layout.at(settings.root)
     checksums, sizes, sender = delivery.checksums, delivery.sizes, delivery.sender
     store, folder = Store(layout), layout.models / short_digest(checksums)
-    if delivery.provisional:
-        # Only the checksum can tell whether these are wanted, so they wait for it.
-        doubtful = [name for name in delivery.provisional if store.may_have(name, sizes[name], sender)]
-        wanted = {name: sizes[name] for name in sizes if name not in doubtful}
-        return store.ask_for(replace(delivery, sizes=wanted), _WEIGHTS_NEED, check_mode)
     if not check_mode:
-        Marks(layout, settings.instance).add([folder, *(layout.blobs / checksum for checksum in sizes)])
+        blobs = [layout.blobs / checksum for checksum in sizes]
+        Marks(layout, settings.instance).add(blobs if delivery.provisional else [folder, *blobs])
+    if delivery.provisional:
+        # Only the checksums can then tell which files are wanted, and how much room they need.
+        is_doubtful = any(store.may_have(name, sizes[name], sender) for name in delivery.provisional)
+        return Receipt() if is_doubtful else store.ask_for(delivery, _WEIGHTS_NEED, check_mode)
     lacking = store.missing(sizes)
     if lacking and not check_mode:
         store.rename_arrivals({each: name for each, name in delivery.former_names.items() if each in lacking}, sender)

@@ -1,11 +1,10 @@
-"""What the controller tells a host of its files. Each is read once, and the answers are remembered."""
+"""What the controller tells a host of its files. Each is hashed once, and the answers are remembered."""
 
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-from ...module_utils._core.files import stamp
 from ...module_utils._core.transfer import Delivery
 from ...module_utils._store.checkpoints import sha256_with_checkpoints
 from ...module_utils._store.store import provisional_name
@@ -31,20 +30,14 @@ def _checkpoints(checksum: str, found: Callable[[], list[str]] = list) -> list[s
     return paths.memo().recall(["checkpoints", checksum], found, keep=bool)
 
 
-def _provisional_name(file: Path) -> str:
-    question = ["provisional name", str(file.resolve()), stamp(file)]
-    return paths.memo().recall(question, lambda: provisional_name(file, file.stat().st_size))
-
-
 def _is_large(file: Path) -> bool:
     return file.stat().st_size >= _LARGE
 
 
 def unhashed(files: Mapping[str, Path]) -> dict[str, str]:
-    """Return a provisional name for each large file whose checksum is not known yet, unless two would share one."""
+    """Return a provisional name for each large file whose checksum is not known yet."""
     slow = (name for name, file in files.items() if _is_large(file) and not paths.memo().knows_sha256(file))
-    names = {name: _provisional_name(files[name]) for name in slow}
-    return {name: each for name, each in names.items() if list(names.values()).count(each) == 1}
+    return {name: provisional_name(files[name]) for name in slow}
 
 
 def with_files(delivery: Delivery, files: Mapping[str, Path], provisional: Mapping[str, str]) -> Delivery:
@@ -57,6 +50,6 @@ def with_files(delivery: Delivery, files: Mapping[str, Path], provisional: Mappi
         checksums=checksums,
         sizes={checksums[name]: file.stat().st_size for name, file in files.items()},
         provisional=list(provisional.values()),
-        former_names={checksum: _provisional_name(file) for checksum, file in large.items()},
+        former_names={checksum: provisional_name(file) for checksum, file in large.items()},
         checkpoints={checksum: _checkpoints(checksum) for checksum in large},
     )

@@ -33,7 +33,7 @@ class RelaySession:
     def __init__(
         self, host: str, ssh: Sequence[str], python: str, reports: queue.Queue[tuple[str, Json | None]]
     ) -> None:
-        self._host, self._reports = host, reports
+        self._host, self._command, self._reports = host, ssh, reports
         self._orders: queue.Queue[Json | None] = queue.Queue()
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         self._heard_at = time.monotonic()
@@ -60,6 +60,9 @@ class RelaySession:
 
     def hang_up(self) -> None:
         self._orders.put(None)
+        if self.is_silent:
+            # Ansible shares this connection, and its next task would wait in it until TCP gave up.
+            subprocess.run([self._command[0], "-Oexit", *self._command[1:]], capture_output=True)
 
     def await_end(self, deadline: float) -> None:
         """ssh ends only when the host has tidied up."""

@@ -2,8 +2,10 @@
 
 import hashlib
 import os
+import shutil
 import threading
 from concurrent.futures import Future
+from types import SimpleNamespace
 
 import pytest
 
@@ -133,13 +135,44 @@ def test_a_controller_that_has_forgotten_the_checksum_sends_only_what_differs(ho
     assert set(host.blobs().values()) == {CONTENT, *others.values()}
 
 
+def test_files_that_begin_alike_never_share_a_name_in_the_inbox(file, tmp_path):
+    """An rsync that still had the name open would write into the other's file, even in the store."""
+    (tmp_path / "twin").write_bytes(flipped(SEGMENT))
+    names = {store.provisional_name(file), store.provisional_name(tmp_path / "twin")}
+    file.write_bytes(flipped(SEGMENT + 1))
+    os.utime(file, ns=(0, 0))
+    assert len({*names, store.provisional_name(file)}) == 3
+
+
+def cut(path):
+    os.truncate(path, SEGMENT)
+    raise DeployError("cut")
+
+
+def test_a_cut_early_copy_counts_in_check_mode_and_marks_its_instance(host, file, monkeypatch):
+    host.after_copy = cut
+    with pytest.raises(DeployError, match="cut"):
+        host.deliver(file)
+    assert os.listdir(host.layout.staged) == ["default"]
+
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=len(CONTENT) - SEGMENT))
+    assert host.deliver(file, check_mode=True).missing == [CHECKSUM]
+
+
+def test_nothing_is_sent_early_while_the_room_needed_is_in_doubt(host, file, tmp_path, monkeypatch):
+    host.deliver(file)
+    others = {"other": flipped(0), "alike": flipped(BEGINNING)}
+    for name, content in others.items():
+        (tmp_path / name).write_bytes(content)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=len(CONTENT)))
+    with pytest.raises(DeployError, match="The weights need"):
+        host.deliver(*(tmp_path / name for name in others))
+    assert host.sent == [("weights", 0)]
+
+
 @pytest.mark.parametrize("knew_the_checksum", [False, True])
 @pytest.mark.parametrize("knows_the_checksum", [False, True])
 def test_a_cut_copy_resumes_under_either_name(host, file, knew_the_checksum, knows_the_checksum):
-    def cut(path):
-        os.truncate(path, SEGMENT)
-        raise DeployError("cut")
-
     if knew_the_checksum:
         checksums.checksums_of([file])
     host.after_copy = cut
