@@ -33,10 +33,10 @@ def checksum(path):
 
 
 class Fleet:
-    """Hosts with a target in place, and a drafter of 15 MB for them."""
+    """Hosts with a target in place, and a drafter of 30 MB for them, which dwarfs the modules that Ansible sends."""
 
     def __init__(self, lab, folder, target):
-        self.lab, self.drafter = lab, write_drafter(folder / "large.safetensors", mlp=20_000)
+        self.lab, self.drafter = lab, write_drafter(folder / "large.safetensors", mlp=40_000)
         self.checksum, self.size = checksum(self.drafter), self.drafter.stat().st_size
         self.roots = {host: lab.root(host) for host in lab.hosts}
         for root in self.roots.values():
@@ -55,7 +55,7 @@ class Fleet:
 
     def start_slowly(self):
         """Return a playbook once the last host has a third of the drafter, and the first has not all of it."""
-        self.lab.limit("4mbit", "h1")
+        self.lab.limit("8mbit", "h1")
         playbook = self.controller.start("deploy.yml", *WEIGHTS)
         wait_until(lambda: self.arrived(self.lab.hosts[-1]) > self.size / 3 or playbook.poll() is not None, 300)
         assert playbook.poll() is None, finish(playbook).output
@@ -115,7 +115,7 @@ def test_check_mode_a_limit_and_hosts_that_have_the_file(fleet):
 @pytest.mark.slow
 @hosts(3)
 def test_each_host_gets_only_its_own_files(fleet, tmp_path, target):
-    other = write_drafter(tmp_path / "other.safetensors", seed=1, mlp=20_000)
+    other = write_drafter(tmp_path / "other.safetensors", seed=1, mlp=40_000)
     (target / "empty.txt").touch()
     sent_target = {"dflash_target": target, "dflash_target_remote_src": False}
     fleet.controller.hosts["h2"].update(dflash_drafter=other, **sent_target)
@@ -178,7 +178,7 @@ def test_a_peer_that_is_cut_off_is_passed_over_and_closes_by_itself(lab, fleet):
 @pytest.mark.slow
 @hosts(5)
 def test_a_host_stores_its_file_while_a_slow_one_is_still_receiving(lab, fleet):
-    lab.limit("1mbit", "h5")
+    lab.limit("2mbit", "h5")
     playbook = fleet.controller.start("deploy.yml", *WEIGHTS)
 
     # The worker of one host directs the others, and so stores its own file last.
