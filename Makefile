@@ -5,7 +5,8 @@ QUICK := not vllm and not sglang and not slow and not gpu_wheel and not torch an
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: setup setup-all demo lint test test-python39 test-torch test-vllm test-ansible test-all bench docs dist lock
+.PHONY: setup setup-all demo lint bench docs dist lock
+.PHONY: test test-python39 test-torch test-vllm test-ansible test-slow test-slow-engines test-all
 
 setup: .venv/.installed
 
@@ -58,11 +59,14 @@ test-ansible: setup
 	build/ansible/bin/ansible --version | head -n 1
 	PATH=$(CURDIR)/build/ansible/bin:$$PATH pytest --numprocesses 2 -m '$(QUICK)' tests/unit tests/playbooks tests/hosts
 
-test-all: test test-python39 test-torch test-vllm test-ansible
-	$(BIN)/pytest --numprocesses 2 -m 'slow and not vllm and not torch'
-	$(BIN)/pytest -m 'slow and (vllm or torch)'
-	$(BIN)/pytest -m sglang
-	$(BIN)/pytest -m gpu_wheel
+# These also wait for timeouts and reboots, so a third worker fills the gaps.
+test-slow: setup
+	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'slow and not vllm and not torch'
+
+test-slow-engines: setup-all
+	$(BIN)/pytest -m '(slow and (vllm or torch)) or sglang or gpu_wheel'
+
+test-all: test test-python39 test-torch test-vllm test-ansible test-slow test-slow-engines
 
 bench: setup-all
 	$(BIN)/python -m benchmarks $(PARTS)

@@ -1,3 +1,8 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import ansible
 import pytest
 from hypothesis import settings
 
@@ -11,6 +16,21 @@ settings.load_profile("seeded")
 
 # Tests call host code directly, and a module would have been sent these.
 payload.receive(libraries.payload())
+
+
+@pytest.fixture(scope="session", autouse=True)
+def modules_are_built_once(tmp_path_factory):
+    """Packing and compiling the same modules again and again would take half of the time."""
+    from tests.support.lab import Lab
+    from tests.support.playbooks import REPO, Controller
+
+    Controller.shortcuts = {
+        "ANSIBLE_CALLBACK_PLUGINS": str(REPO / "tests/support/callbacks"),
+        "DFLASH_TEST_MODULES": str(tmp_path_factory.mktemp("modules")),
+    }
+    Lab.sitecustomize = REPO / "tests/support/bytecode/sitecustomize.py"
+    sources = [REPO / "library", REPO / "module_utils", Path(ansible.__file__).with_name("module_utils")]
+    subprocess.run([sys.executable, Lab.sitecustomize, *sources], check=True)
 
 
 def pytest_collection_modifyitems(items):

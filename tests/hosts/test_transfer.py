@@ -72,7 +72,7 @@ def test_a_large_file_that_was_sent_before_its_checksum_was_known_resumes_and_is
     controller.group.update(dflash_target=target)
     lab.limit("100mbit", "h1")
     playbook = controller.start("deploy.yml", "--tags", "weights")
-    partial = lab.root("h1") / f"opt/dflash/incoming/{host.sh('id -u deploy')}/{provisional_name(shard, size)}"
+    partial = lab.root("h1") / f"opt/dflash/incoming/{host.sh('id -u deploy')}/{provisional_name(shard)}"
     assert wait_until(lambda: partial.exists() and partial.stat().st_size > size / 2, 300)
     kill(playbook)
     assert wait_until(lambda: not host.sh("pgrep rsync", check=False), 60)

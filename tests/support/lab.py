@@ -35,6 +35,9 @@ def why_unavailable():
 class Lab:
     """Hosts h1, h2, ... on a network of their own. As a context manager it takes them down at the end."""
 
+    # Tests give the hosts' Python a sitecustomize.py. Benchmarks do not.
+    sitecustomize = None
+
     def __init__(self):
         cache = _cache()
         cache.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -56,12 +59,16 @@ class Lab:
         """Boot the hosts. Each share appears on them read-only, at the same path."""
         self._lab("build")
         shares = [*shares, *([_PYTHON.parents[1]] if _PYTHON else [])]
+        shares += [self.sitecustomize.parent] if self.sitecustomize else []
         try:
             self._lab("up", str(count), *(word for share in shares for word in ("--share", share)))
         except BaseException:
             self.down()
             raise
         self.hosts = [f"h{number}" for number in range(1, count + 1)]
+        for host in self.hosts if self.sitecustomize else ():
+            (debians := self.root(host) / "etc/python3.11/sitecustomize.py").unlink()
+            debians.symlink_to(self.sitecustomize)
         return self
 
     def address(self, host):

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 
 REPO = Path(__file__).resolve().parents[2]
 
@@ -50,6 +51,9 @@ class Run:
 class Controller:
     """An inventory, and the means to run playbooks against it. `hosts` and `group` may be edited."""
 
+    # Tests add to every controller's environment. Benchmarks do not.
+    shortcuts = MappingProxyType({})
+
     def __init__(self, folder, prefix=(), env=None):
         self.folder = folder
         self.hosts = {}
@@ -73,7 +77,7 @@ class Controller:
         return subprocess.Popen(
             [*self.prefix, *command],
             cwd=REPO,
-            env={**os.environ, "ANSIBLE_NOCOLOR": "1", **self.env},
+            env={**os.environ, "ANSIBLE_NOCOLOR": "1", **self.shortcuts, **self.env},
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=subprocess.STDOUT,
