@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core.waiting import wait_until
+from ansible_collections.dflash.deploy.plugins.module_utils._relay.peer_server import CIPHER
 from benchmarks import swarm
 from benchmarks.rows import row
 from tests.support.lab import Lab
@@ -46,6 +47,12 @@ def start_afresh(lab, controller):
     os.sync()
 
 
+def busy_seconds():
+    """Return for how long the average core has been at work, for the controller and all the hosts."""
+    user, nice, system, _, _, irq, softirq, steal = map(int, Path("/proc/stat").read_text().split()[1:9])
+    return (user + nice + system + irq + softirq + steal) / os.sysconf("SC_CLK_TCK") / os.cpu_count()
+
+
 def time_playbook(lab, controller, count, **settings):
     start_afresh(lab, controller)
     began = time.monotonic()
@@ -59,10 +66,10 @@ def one_host():
     with fleet(1, 2048) as (lab, controller):
         drafter, ssh = controller.group["dflash_drafter"], ["ssh", "-F", str(lab.ssh_config)]
 
-        def plain_rsync():
+        def rsync(*options):
             start_afresh(lab, controller)
             began = time.monotonic()
-            lab.run(["rsync", "-a", "-e", " ".join(ssh), drafter, "h1:/srv/baseline"], check=True)
+            lab.run(["rsync", "-a", "-e", " ".join([*ssh, *options]), drafter, "h1:/srv/baseline"], check=True)
             return time.monotonic() - began
 
         def copy_alone():
@@ -70,11 +77,12 @@ def one_host():
             command = [sys.executable, "-m", "benchmarks.copy_alone", drafter, *ssh, "deploy@h1"]
             return float(lab.run(command, env=controller.env, check=True).stdout)
 
-        runs = [(plain_rsync(), copy_alone(), time_playbook(lab, controller, 1)) for _ in range(RUNS)]
-    baseline, copy, playbook = map(statistics.median, zip(*runs, strict=True))
+        runs = [(rsync(), rsync("-c", CIPHER), copy_alone(), time_playbook(lab, controller, 1)) for _ in range(RUNS)]
+    baseline, unchecked, copy, playbook = map(statistics.median, zip(*runs, strict=True))
     return [
         row("2 GiB to one host, copy and both checksums, s", copy, baseline, "`rsync -a`", most_times=1),
         row("The same as a whole playbook, cold cache, s", playbook, baseline, "`rsync -a`", most_times=1),
+        row("`rsync -a` with our cipher, and neither checksum, s", unchecked, baseline, "`rsync -a`"),
     ]
 
 
@@ -82,8 +90,15 @@ def from_peers():
     targets = {8: 2, 16: 1.6}
     with fleet(max(targets), 256) as (lab, controller):
         lab.limit(RATE, "controller", *lab.hosts)
-        seconds = {n: time_playbook(lab, controller, n, dflash_weights_from_peers=True) for n in (1, *targets)}
-    return [
+        seconds = {}
+        for count in (1, *targets):
+            start_afresh(lab, controller)
+            before = busy_seconds()
+            seconds[count] = time_playbook(lab, controller, count, dflash_weights_from_peers=True)
+            busy = busy_seconds() - before
+        tiny = write_drafter(controller.folder / "tiny.safetensors")
+        no_copy = time_playbook(lab, controller, count, dflash_weights_from_peers=True, dflash_drafter=tiny)
+    copies = [
         row(
             f"256 MiB to {count} hosts from peers at 100 Mbit/s, s",
             seconds[count],
@@ -92,6 +107,11 @@ def from_peers():
             most_times=most,
         )
         for count, most in targets.items()
+    ]
+    return [
+        *copies,
+        row(f"Time that each core was busy with {count} hosts, s", busy, seconds[count], "the whole run"),
+        row(f"A tiny file to {count} hosts, s", no_copy, seconds[count], "256 MiB"),
     ]
 
 
