@@ -37,6 +37,12 @@ class UnitFile:
         """Return those that the unit cannot start without. A dash in front makes one optional."""
         return [path for path in self.settings[setting] if path.startswith("/") and not re.search(r"[%*?]", path)]
 
+    def has_own_mounts(self) -> bool:
+        """Say whether it sees files under other paths than the host does."""
+        binds = " ".join([*self.settings["BindPaths"], *self.settings["BindReadOnlyPaths"]]).split()
+        is_moved = any(len(set(bind.lstrip("-").split(":")[:2])) > 1 for bind in binds)
+        return is_moved or any(self.settings[name] for name in ("RootDirectory", "RootImage", "MountImages"))
+
     def environment(self) -> dict[str, str]:
         env = dict(word.partition("=")[::2] for line in self.settings["Environment"] for word in shlex.split(line))
         for path in self.settings["EnvironmentFile"]:

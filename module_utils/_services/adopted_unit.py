@@ -75,6 +75,13 @@ class AdoptedUnit(Adopted):
                 )
         return self._run_by(launch)
 
+    def check_startable(self) -> None:
+        with contextlib.suppress(DeployError):
+            # Its paths mean nothing outside its own mounts.
+            if UnitFile.of(self._unit).has_own_mounts():
+                return
+        super().check_startable()
+
     def _check_program(self, launch: Launch) -> None:
         self._check_engine(launch)
         self._check_unit()

@@ -12,6 +12,7 @@ from tests.support.containers import ContainerHost, container_lab
 from tests.support.gpus import STANDINS
 from tests.support.lab import Lab, why_unavailable
 from tests.support.lab_hosts import PORT, LabHost
+from tests.support.models import write_target
 from tests.support.steps import settings_from
 
 pytestmark = [pytest.mark.hosts, pytest.mark.slow]
@@ -60,6 +61,7 @@ def host():
     lab = Lab()
     lab.variables["LAB_PACKAGES"] = "libpam-systemd,dbus-user-session,supervisor,tmux"
     with lab.up(1, SHARES):
+        write_target(lab.root("h1") / "srv/target")
         yield Host(lab)
 
 

@@ -8,6 +8,8 @@ pytestmark = [pytest.mark.hosts, pytest.mark.slow]
 
 SGLANG = ["/usr/bin/python3", "-m", "sglang.launch_server", "--model-path", "target"]
 UNIT = "/etc/systemd/system/dflash-vllm-default.service"
+# With this in place, enabling SGLang would not start it.
+HOLD = "/etc/systemd/system/sglang.service.d/dflash-hold.conf"
 # Everything on the disk, less what the system, Ansible and the simulated GPUs write for themselves.
 FILES = r"""find / -xdev \( -path /var/log -o -path /var/lib/standin-gpus -o -name .ansible -o -name __pycache__ \
     -o -name 'systemd-private-*' \) -prune -o -type f -printf '%p %m %u %s %T@\n' -o -printf '%p %m %u %l\n'"""
@@ -26,9 +28,11 @@ def test_the_host_is_left_as_it_was_found(controller, host):
     assert controller.run("verify.yml").succeeded().row("h1")["drift"] == "no"
     controller.run("playbooks/logs.yml", dflash_log_lines=500).succeeded().says("Application startup complete")
     host.sh(f"sed -i s/RestartSec=2/RestartSec=3/ {UNIT}; systemctl disable {UNIT.rpartition('/')[2]}")
-    host.sh("systemctl enable sglang")
-    controller.run("status.yml").failed("has been edited", "would not start at boot", "sglang.service is enabled again")
-    host.sh("systemctl disable sglang")
+    host.sh(f"systemctl enable sglang; mv {HOLD} /run")
+    controller.run("status.yml").failed(
+        "has been edited", "would not start at boot", "(sglang.service) is enabled again"
+    )
+    host.sh(f"systemctl disable sglang; mv /run/dflash-hold.conf {HOLD}")
 
     assert controller.run("remove.yml", "--check").succeeded().row("h1")["result"] == "would remove"
     assert host.engine() == "vllm"
