@@ -93,7 +93,8 @@ def test_hub_ids_come_through_the_controller_and_its_token_stays(controller, hos
         "-e", f"dflash_vllm_args='{overrides}'", dflash_drafter="acme/drafter", dflash_target="acme/other"
     ).succeeded()
 
-    assert host.server().argv()[3].startswith(str(host.root / "models"))
+    argv = host.server().argv()
+    assert argv[argv.index("serve") + 1].startswith(str(host.root / "models"))
     assert (host.vllm_option("served-model-name"), host.vllm_option("max-model-len")) == ("chat", "512")
     assert json.loads(host.vllm_option("speculative-config"))["num_speculative_tokens"] == 7
     assert "hf_controller" not in run.output + str(host.server().environment())
