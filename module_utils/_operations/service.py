@@ -9,6 +9,7 @@ from .._core.arguments import Caller
 from .._core.errors import DeployError
 from .._core.results import Outcome
 from .._core.settings import Settings
+from .._cutover.boot import settle_boot
 from .._records.instance import Instance
 from .._records.release import Release, client_changes, describe
 from .._services.choose import service_for
@@ -81,10 +82,20 @@ def _stop(instance: Instance, release: Release, settings: Settings, caller: Call
     state = instance.state()
     if not state.serving and not state.pending and not has_been_started_by_hand(instance):
         note = f"It was {state.stopped}." if state.stopped else "A rollback to nothing has stopped its server."
-        return Outcome("unchanged", changed=False, serving=describe(None), note=note)
+        return _stays_stopped(instance, release, note, check_mode)
     if check_mode:
         return replace(would_switch(release, describe(None)), result="would stop")
     return switch(instance, settings, caller, "stop", None, None, state.load_of(None))
+
+
+def _stays_stopped(instance: Instance, release: Release, note: str, check_mode: bool) -> Outcome:
+    """A start that could not be recorded has left its server enabled, and so may the operator."""
+    if not service_for(instance, release).starts_at_boot():
+        return Outcome("unchanged", changed=False, serving=describe(None), note=note)
+    if not check_mode:
+        settle_boot(instance, instance.state(), [release])
+    note = f"{note} {release} was set to start at boot."
+    return Outcome("would stop" if check_mode else "stopped", serving=describe(None), note=note)
 
 
 def _start(
@@ -93,7 +104,7 @@ def _start(
     state, service = instance.state(), service_for(instance, release)
     is_running = bool(service.main_process())
     if action == "restart" and not state.serving and not is_running:
-        return Outcome("unchanged", changed=False, serving=describe(None), note="It is stopped. Use start.")
+        return _stays_stopped(instance, release, "It is stopped. Use start.", check_mode)
     if action == "start" and is_running and answers(service, 0 if check_mode else settings.start_timeout):
         if not check_mode:
             ensure_in_service(instance)

@@ -401,3 +401,15 @@ def test_a_server_that_was_given_up_does_not_bring_back_a_release_that_was_left(
     host.stop_by_hand()
     runs.settings = replace(runs.settings, replace="nothing")
     assert (runs.deploy("third").result, runs.instance.earlier()) == ("deployed", [])
+
+
+@pytest.mark.parametrize("action", ["stop", "restart"])
+def test_a_start_that_was_never_recorded_does_not_outlast_the_next_stop(runs, host, action):
+    runs.control("stop")
+    assert runs.control("start", ("opt", 0)).failed
+    host.stop_by_hand()
+    assert (runs.control(action, check_mode=True).result, host.enabled()) == ("would stop", {VLLM})
+
+    assert runs.control(action).result == "stopped"
+
+    assert (after_a_reboot(host), runs.control(action).changed) == (None, False)
