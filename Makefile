@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 QUICK := not vllm and not sglang and not slow and not gpu_wheel and not torch and not python39
+# Tests also wait for timeouts and reboots, so on two cores a third worker fills the gaps.
+WORKERS := --numprocesses 3 --dist worksteal
 # Python starts hundreds of times in a test run.
 unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH)
@@ -35,14 +37,14 @@ lint: setup
 	$(BIN)/ansible-lint
 
 test: lint
-	$(BIN)/pytest --numprocesses 2 --dist worksteal -m '$(QUICK)'
+	$(BIN)/pytest $(WORKERS) -m '$(QUICK)'
 
 # The hosts' side of these runs on Python 3.9, the oldest that we claim. PYTHON39 names one that you have.
 ON_PYTHON39 := tests/playbooks/test_python39.py tests/playbooks/test_migration.py::test_there_and_back \
 	tests/playbooks/test_operating.py tests/hosts/test_systemd.py::test_a_unit_is_replaced_across_reboots_and_put_back
 test-python39: setup
 	python=$(or $(PYTHON39),$$(tests/get-python39)) && \
-		DFLASH_TEST_HOST_PYTHON=$$python $(BIN)/pytest --numprocesses 2 --dist worksteal $(ON_PYTHON39)
+		DFLASH_TEST_HOST_PYTHON=$$python $(BIN)/pytest $(WORKERS) $(ON_PYTHON39)
 
 test-torch: setup-all
 	$(BIN)/pytest -m 'torch and not slow'
@@ -57,11 +59,10 @@ test-ansible: setup
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/ansible
 	$(BIN)/uv pip install --quiet --python build/ansible --editable '.[dev]' '$(ANSIBLE)'
 	build/ansible/bin/ansible --version | head -n 1
-	PATH=$(CURDIR)/build/ansible/bin:$$PATH pytest --numprocesses 2 -m '$(QUICK)' tests/unit tests/playbooks tests/hosts
+	PATH=$(CURDIR)/build/ansible/bin:$$PATH pytest $(WORKERS) -m '$(QUICK)' tests/unit tests/playbooks tests/hosts
 
-# These also wait for timeouts and reboots, so a third worker fills the gaps.
 test-slow: setup
-	$(BIN)/pytest --numprocesses 3 --dist worksteal -m 'slow and not vllm and not torch'
+	$(BIN)/pytest $(WORKERS) -m 'slow and not vllm and not torch'
 
 test-slow-engines: setup-all
 	$(BIN)/pytest -m '(slow and (vllm or torch)) or sglang or gpu_wheel'

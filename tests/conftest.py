@@ -35,4 +35,4 @@ def modules_are_built_once(tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     # The longest tests go first, or one worker would still be busy with them long after the other has finished.
-    items.sort(key=lambda item: item.path.name != "test_rollout.py")
+    items.sort(key=lambda item: item.path.parent.name not in ("hosts", "playbooks"))

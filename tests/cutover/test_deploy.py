@@ -127,7 +127,8 @@ def test_other_clients_never_count_towards_acceptance(host, steps, version, meas
     client = threading.Thread(target=keep_asking)
     client.start()
     try:
-        result = steps.deploy(vllm_env={"STANDIN_VERSION": version})
+        # This client never pauses, so the old server may never drain.
+        result = steps.deploy(vllm_env={"STANDIN_VERSION": version}, drain_timeout=1)
     finally:
         done.set()
         client.join()

@@ -23,6 +23,7 @@ def results(run, controller):
     return [run.row(name)["result"] for name in controller.hosts]
 
 
+@pytest.mark.slow
 def test_a_rollout_halts_past_its_tolerance_can_undo_its_own_run_and_then_continues(controller, add_host):
     fleet = fleet_of(4, add_host)
     controller.group["dflash_serial"] = 1

@@ -89,6 +89,7 @@ def test_the_summary_of_a_play_whose_cutover_does_not_come(controller, host):
     assert (run.failed("It was not switched").row("gpu1")["result"], host.server()) == ("FAILED", old)
 
 
+@pytest.mark.slow
 def test_a_check_of_the_weights_fails_without_them(controller, host):
     run = controller.deploy("--check", "--tags", "weights", dflash_drafter="/gone").failed("/gone does not exist")
     assert (run.row("gpu1")["result"], run.errors) == ("FAILED", 1)

@@ -9,8 +9,10 @@ from tests.support.vendors import MARKOV, SHAPES, as_muse, config_of, write_vend
 
 @pytest.mark.parametrize(
     ("shapes", "architecture", "method", "tokens"),
-    [(as_muse(SHAPES), "MuseGlimmerAssistantModel", "dflash", 7), (SHAPES | MARKOV, "Qwen3DSparkModel", "dspark", 8)],
-    ids=["muse", "dspark"],
+    [
+        pytest.param(as_muse(SHAPES), "MuseGlimmerAssistantModel", "dflash", 7, id="muse"),
+        pytest.param(SHAPES | MARKOV, "Qwen3DSparkModel", "dspark", 8, id="dspark", marks=pytest.mark.slow),
+    ],
 )
 def test_vllm_gets_its_files_and_its_method(controller, host, tmp_path, shapes, architecture, method, tokens):
     own = config_of(architecture, comment="<{{ 7 * 7 }}>")
