@@ -72,9 +72,9 @@ class Playbook:
                 on_event(event)
                 return False
 
-            # ansible-runner writes the whole environment to this file, whatever it is told.
+            # ansible-runner writes the whole environment to this file, whatever it is told, and changes its mode.
             (private / "artifacts/run").mkdir(parents=True)
-            (private / "artifacts/run/command").symlink_to(os.devnull)
+            (private / "artifacts/run/command").symlink_to(Path(secret, "command"))
             (private / "env").mkdir()
             (private / "env/settings").write_text("{pexpect_timeout: 0.2, suppress_output_file: true}")
             runner = ansible_runner.run(

@@ -1,5 +1,7 @@
 """A host that the released commit deployed, in the hands of today's code."""
 
+import os
+
 import pytest
 
 from tests.support.command import command
@@ -8,6 +10,15 @@ from tests.support.lab import why_unavailable
 from tests.support.released import init_arguments, is_released, lost_keys, running_from, tree_of
 
 UNIT_FILES = "find /etc/systemd/system -printf '%p %l\\n' | sort; cat /etc/systemd/system/sglang.service"
+
+
+@pytest.fixture(autouse=True)
+def dev_null_keeps_its_mode():
+    """The released command, run as root, sets it to 600."""
+    mode = os.stat(os.devnull).st_mode
+    yield
+    if os.stat(os.devnull).st_mode != mode:
+        os.chmod(os.devnull, mode)
 
 
 @pytest.mark.slow

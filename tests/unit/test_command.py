@@ -1,10 +1,12 @@
 """The command line's own logic."""
 
 import configparser
+import os
 import re
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import yaml
@@ -165,3 +167,12 @@ def test_a_controller_that_is_not_linux_is_told_so_and_can_still_translate(monke
     monkeypatch.setattr("sys.platform", "darwin")
     cli(*words).refused("must be Linux, and this one is darwin")
     assert cli("translate", "--", "sglang", "serve", "m").status == 0
+
+
+def test_a_run_changes_the_mode_of_no_file_that_outlasts_it(monkeypatch):
+    """ansible-runner's chmod follows links. On /dev/null, root's locks others out, and anyone else's fails."""
+    changed = []
+    monkeypatch.setattr(os, "chmod", lambda path, *_, **__: changed.append(Path(path).resolve()))
+    assert Playbook("status", ["--list-hosts"], inventory="gpu_hosts: {hosts: {gpu1: }}").run(print) == 0
+    assert changed
+    assert list(filter(Path.exists, changed)) == []
