@@ -12,15 +12,6 @@ from tests.support.released import init_arguments, is_released, lost_keys, runni
 UNIT_FILES = "find /etc/systemd/system -printf '%p %l\\n' | sort; cat /etc/systemd/system/sglang.service"
 
 
-@pytest.fixture(autouse=True)
-def dev_null_keeps_its_mode():
-    """The released command, run as root, sets it to 600."""
-    mode = os.stat(os.devnull).st_mode
-    yield
-    if os.stat(os.devnull).st_mode != mode:
-        os.chmod(os.devnull, mode)
-
-
 @pytest.mark.slow
 @pytest.mark.hosts
 @pytest.mark.skipif(why_unavailable(), reason=f"{why_unavailable()}")
@@ -33,8 +24,9 @@ def test_a_newer_tool_restarts_nothing_and_can_take_the_host_back_to_its_own_ser
             assert lost_keys(name, said) == []
             return said["hosts"]["h1"]
 
-        before = host.sh(UNIT_FILES)
+        before, mode = host.sh(UNIT_FILES), os.stat(os.devnull).st_mode
         assert command(running_from(tree, controller), "deploy", "--json").json["ok"]
+        assert os.stat(os.devnull).st_mode == mode
         assert is_released(host.lab.root("h1") / "opt/dflash/agent.pyz")
         pid, units = host.pid(), host.sh(UNIT_FILES)
 

@@ -17,6 +17,8 @@ from tests.support.playbooks import REPO
 
 COMMIT = "49be27d"
 RECORDED = REPO / "tests/released" / COMMIT
+# The released command, run as root, sets /dev/null's mode to 600.
+_OWN_DEV_NULL = 'mount -t tmpfs tmpfs "$0" && mknod -m 666 "$0/null" c 1 3 && mount -B "$0/null" /dev/null && exec "$@"'
 
 
 def tree_of(commit=COMMIT):
@@ -45,6 +47,8 @@ def running_from(tree, controller):
     """Return a controller for tests.support.command that has the same inventory, and runs the tree's code."""
     other = copy.copy(controller)
     other.env = {**controller.env, "PYTHONPATH": import_path(tree)}
+    (devices := controller.folder / "dev").mkdir(exist_ok=True)
+    other.prefix = [*controller.prefix, "unshare", "--mount", "sh", "-c", _OWN_DEV_NULL, devices]
     return other
 
 
