@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-QUICK := not vllm and not sglang and not slow and not gpu_wheel and not torch and not python39
+QUICK := not vllm and not sglang and not slow and not gpu and not gpu_wheel and not torch and not python39
 # Tests also wait for timeouts and reboots, so on two cores a third worker fills the gaps.
 WORKERS := --numprocesses 3 --dist worksteal
 # Python starts hundreds of times in a test run.
@@ -8,7 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: setup setup-all demo lint bench docs dist lock
-.PHONY: test test-python39 test-torch test-vllm test-ansible test-slow test-slow-engines test-all
+.PHONY: test test-python39 test-torch test-vllm test-ansible test-slow test-slow-engines test-gpu test-all
 
 setup: .venv/.installed
 
@@ -47,7 +47,7 @@ test-python39: setup
 		DFLASH_TEST_HOST_PYTHON=$$python $(BIN)/pytest $(WORKERS) $(ON_PYTHON39)
 
 test-torch: setup-all
-	$(BIN)/pytest -m 'torch and not slow'
+	$(BIN)/pytest -m 'torch and not slow and not gpu'
 
 # Real engines take both cores, so these run one at a time.
 test-vllm: setup
@@ -67,7 +67,11 @@ test-slow: setup
 test-slow-engines: setup-all
 	$(BIN)/pytest -m '(slow and (vllm or torch)) or sglang or gpu_wheel'
 
-test-all: test test-python39 test-torch test-vllm test-ansible test-slow test-slow-engines
+# Calibration's tests go last, since they leave a CUDA context on the card.
+test-gpu: setup-all
+	$(BIN)/pytest -m gpu tests/gpu tests/calibration
+
+test-all: test test-python39 test-torch test-vllm test-ansible test-slow test-slow-engines test-gpu
 
 bench: setup-all
 	$(BIN)/python -m benchmarks $(PARTS)

@@ -1,3 +1,4 @@
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,8 @@ import pytest
 from hypothesis import settings
 
 from ansible_collections.dflash.deploy.plugins.module_utils._core import payload
+from ansible_collections.dflash.deploy.plugins.module_utils._gate.vram import is_idle
+from ansible_collections.dflash.deploy.plugins.module_utils._gpus.nvidia import read_gpus
 from ansible_collections.dflash.deploy.plugins.plugin_utils._controller import libraries
 
 pytest.register_assert_rewrite("tests.support")
@@ -31,6 +34,16 @@ def modules_are_built_once(tmp_path_factory):
     Lab.sitecustomize = REPO / "tests/support/bytecode/sitecustomize.py"
     sources = [REPO / "library", REPO / "module_utils", Path(ansible.__file__).with_name("module_utils")]
     subprocess.run([sys.executable, Lab.sitecustomize, *sources], check=True)
+
+
+@pytest.fixture(scope="session")
+def card():
+    """A real GPU that nobody is using. It is the only one that CUDA sees."""
+    if not shutil.which("nvidia-smi") or not (idle := list(filter(is_idle, read_gpus()))):
+        pytest.skip("it needs an idle NVIDIA GPU")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CUDA_VISIBLE_DEVICES", idle[0].uuid)
+        yield idle[0]
 
 
 def pytest_collection_modifyitems(items):

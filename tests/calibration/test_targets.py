@@ -48,6 +48,13 @@ def ours():
     return lambda name: importlib.import_module(f"{package}.{name}")
 
 
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    if request.param == "cuda":
+        request.getfixturevalue("card")
+    return request.param
+
+
 def save_model(folder, kind):
     import tokenizers
     import torch
@@ -66,13 +73,13 @@ def save_model(folder, kind):
 
 
 @pytest.mark.parametrize("kind", MODELS)
-def test_states_and_answers_are_those_of_transformers(ours, kind, tmp_path):
+def test_states_and_answers_are_those_of_transformers(ours, kind, device, tmp_path):
     import torch
 
     model, target, states = save_model(tmp_path, kind), ours("target").Target(tmp_path), {}
     tokens = torch.tensor(TOKENS[:1])
-    with target.loaded("cpu", whole=False):
-        final = target.run(tokens, states.__setitem__)
+    with target.loaded(device, whole=False):
+        final = target.run(tokens, lambda layer, output: states.update({layer: output.cpu()})).cpu()
         assert all(each.is_meta for each in target.layers.parameters())
         texts = ours("texts").generate(target, TOKENS, 5, ours("job").Clock(600))
 
@@ -84,7 +91,7 @@ def test_states_and_answers_are_those_of_transformers(ours, kind, tmp_path):
         assert text.tokens[text.answer_start :] == predicted[text.answer_start - 1 : -1]
 
 
-def test_fp8_is_read_by_its_block_scales_and_packed_integers_are_refused(ours, tmp_path):
+def test_fp8_is_read_by_its_block_scales_and_packed_integers_are_refused(ours, device, tmp_path):
     import torch
     from safetensors.torch import load_file, save_file
 
@@ -93,7 +100,7 @@ def test_fp8_is_read_by_its_block_scales_and_packed_integers_are_refused(ours, t
     tensors = {key: each.clone() for key, each in load_file(file).items()}
     stored, scales = tensors[name].to(torch.float8_e4m3fn), torch.tensor([[2.0], [3.0]])
     save_file({**tensors, name: stored, f"{name}_scale_inv": scales}, file)
-    read = ours("checkpoint").Checkpoint([file]).tensor(name, "cpu")
+    read = ours("checkpoint").Checkpoint([file]).tensor(name, device).cpu()
     torch.testing.assert_close(read, torch.cat([2 * stored[:32].float(), 3 * stored[32:].float()]))
 
     tensors[name.replace("weight", "qweight")] = tensors.pop(name).int()
@@ -157,9 +164,9 @@ DFLASH2 = {
 
 
 @pytest.mark.parametrize("extra", [{}, DFLASH2, {"embed_tokens.weight": [64, 32], "lm_head.weight": [64, 32]}])
-def test_random_weights_of_each_layout_are_scored_and_do_not_fit(calibrate, extra):
-    result = calibrate(extra)
-    assert (result["finished"], result["fits"]) == (True, False)
+def test_random_weights_of_each_layout_are_scored_and_do_not_fit(calibrate, extra, device):
+    result = calibrate(extra, spare_gpu_bytes=2 << 30 if device == "cuda" else 0)
+    assert (result["finished"], result["fits"], result["device"]) == (True, False, device)
 
 
 def test_tensors_are_found_under_a_prefix_and_under_muse_glimmers_names(calibrate):
