@@ -8,7 +8,6 @@ import sys
 
 import numpy
 import pytest
-import tokenizers
 
 from ansible_collections.dflash.deploy.plugins.module_utils._gate.vram import used_by_uuid
 from benchmarks.corpus import lay_out_target, read
@@ -89,6 +88,8 @@ def test_from_a_plain_vllm_that_fills_the_card_and_back(controller, host, vllm, 
 
 def write_qwen_27b(folder):
     """Its config and its size are true. Its tokenizer knows only bytes, and vLLM makes up its weights."""
+    import tokenizers
+
     lay_out_target(QWEN_27B, folder)
     write_sparse(folder / "model.safetensors", {"model.norm.weight": [QWEN_27B_MIB << 19]})
     settings = read(QWEN_27B, "target_tokenizer_config")
