@@ -19,7 +19,11 @@ from ansible_collections.dflash.deploy.plugins.module_utils._core.memo import Me
 from ansible_collections.dflash.deploy.plugins.module_utils._cutover import early_start
 from ansible_collections.dflash.deploy.plugins.module_utils._drafter.rebuild import Sources, rebuild
 from ansible_collections.dflash.deploy.plugins.module_utils._engines import early_start_script
-from ansible_collections.dflash.deploy.plugins.module_utils._engines.sglang_flags import VLLM_NAMES, VLLM_VALUES
+from ansible_collections.dflash.deploy.plugins.module_utils._engines.sglang_flags import (
+    LATER_NAMES,
+    VLLM_NAMES,
+    VLLM_VALUES,
+)
 from ansible_collections.dflash.deploy.plugins.module_utils._gpus.driver import (
     CUDA_OF_VLLM,
     TORCH_RECORD,
@@ -231,9 +235,10 @@ def test_every_name_that_sglangs_flags_become_is_one_of_vllms(gpu, tmp_path):
             [gpu.runtime.python, "-c", VOCABULARY], env=gpu.release(tmp_path).launch.env, text=True
         )
     known = json.loads(said.splitlines()[-1])
-    assert {*VLLM_NAMES.values(), *VLLM_VALUES} - set(known) == set()
+    # That one becomes no option at all, since vLLM does it without being told.
+    assert {*VLLM_NAMES.values(), *LATER_NAMES.values(), *VLLM_VALUES} - set(known) == {"enable-multimodal"}
     # An option with no list of choices takes any text.
-    listed = {option: values for option, values in VLLM_VALUES.items() if known[option]}
+    listed = {option: values for option, values in VLLM_VALUES.items() if known.get(option)}
     assert {"tool-call-parser", "reasoning-parser"} <= set(listed)
     assert [
         (option, value) for option in listed for value in listed[option].values() if value not in known[option]
