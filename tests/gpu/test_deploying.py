@@ -1,15 +1,14 @@
 """Deploys to real vLLM on a real GPU. DFLASH_TEST_VLLM names a vllm to use, instead of installing the pinned one."""
 
 import json
-import math
 import os
 import re
 import sys
 
-import numpy
 import pytest
 
 from ansible_collections.dflash.deploy.plugins.module_utils._gate.vram import used_by_uuid
+from benchmarks.configs import HEADLINE, write_headline_sized_drafter
 from benchmarks.corpus import lay_out_target, read
 from dflash_deploy._demo import assets
 from tests.support import engines
@@ -17,14 +16,12 @@ from tests.support.local import LocalHost
 from tests.support.models import write_sparse
 from tests.support.plans import QWEN_27B_MIB
 from tests.support.playbooks import Controller
-from tests.support.shared import SHARED
 
 pytestmark = [
     pytest.mark.gpu,
     pytest.mark.skipif(bool(engines.why_no_private_network()), reason=str(engines.why_no_private_network())),
 ]
 
-QWEN_27B = SHARED / "drafters/qwen3.6-27b"
 # FlashInfer would fetch kernels, and these tests have no network.
 NO_FLASHINFER_ENV = {"VLLM_USE_FLASHINFER_SAMPLER": "0"}
 NO_FLASHINFER_ARGS = {"gdn-prefill-backend": "triton"}
@@ -90,9 +87,9 @@ def write_qwen_27b(folder):
     """Its config and its size are true. Its tokenizer knows only bytes, and vLLM makes up its weights."""
     import tokenizers
 
-    lay_out_target(QWEN_27B, folder)
+    lay_out_target(HEADLINE, folder)
     write_sparse(folder / "model.safetensors", {"model.norm.weight": [QWEN_27B_MIB << 19]})
-    settings = read(QWEN_27B, "target_tokenizer_config")
+    settings = read(HEADLINE, "target_tokenizer_config")
     words = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     words += [f"Ġw{number}" for number in range(len(words), min(map(int, settings["added_tokens_decoder"])))]
     tokenizer = tokenizers.ByteLevelBPETokenizer({word: number for number, word in enumerate(words)}, [])
@@ -109,23 +106,16 @@ def write_qwen_27b(folder):
     return folder
 
 
-def write_its_drafter(path):
-    """A file of zeros would be refused as an unfinished download."""
-    shapes = {name: tensor["shape"] for name, tensor in read(QWEN_27B, "tensors").items()}
-    values = sum(map(math.prod, shapes.values()))
-    numpy.memmap(write_sparse(path, shapes))[-2 * values :] = 0x3C
-    return path
-
-
-@pytest.mark.skipif(not QWEN_27B.is_dir(), reason="needs the published configs in ../shared")
+@pytest.mark.skipif(not HEADLINE.is_dir(), reason="needs the published configs in ../shared")
 def test_qwen_27b_gets_the_cache_that_was_planned(controller, host, env, card, tmp_path):
     if card.total_mib < 80_000:
         pytest.skip("it needs a GPU of 80 GB")
+    write_headline_sized_drafter(drafter := tmp_path / "drafter.safetensors")
 
     run = controller.deploy(
         dflash_target=write_qwen_27b(tmp_path / "target"),
-        dflash_drafter=write_its_drafter(tmp_path / "drafter.safetensors"),
-        dflash_drafter_config=read(QWEN_27B, "draft_config"),
+        dflash_drafter=drafter,
+        dflash_drafter_config=read(HEADLINE, "draft_config"),
         dflash_port=host.port,
         dflash_gpus=[card.uuid],
         dflash_vllm_env=env,
