@@ -48,7 +48,7 @@ def test_there_and_back(serve, tmp_path, runs, old):
     assert (host.engine(), "dflash-vllm-default" in host.containers("--all")) == ("sglang", False)
 
     run = controller.deploy().succeeded()
-    print(run.output[run.output.rindex("\nHOST ") :])
+    print(run.summary)
     assert float(run.row("h1")["acceptance"]) > 2
     assert "could not be rehearsed" not in run.output
     assert host.sh("ls /opt/dflash/instances/default/container-home-*/.cache/vllm/modelinfos")

@@ -48,7 +48,7 @@ def bench(controller):
 def there_and_back(host, controller, old_engine):
     assert bench(controller)["acceptance_length"] is None
     run = controller.deploy().succeeded()
-    print(run.output[run.output.rindex("\nHOST ") :])
+    print(run.summary)
     run.says("Started early: yes.")
     assert host.sh("systemctl show --value --property=MainPID dflash-vllm-default") == str(host.pid())
     assert bench(controller)["acceptance_length"] > 2

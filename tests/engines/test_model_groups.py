@@ -59,7 +59,7 @@ def test_two_hosts_pass_the_gate_heal_and_roll_back(runtime, drafter, tmp_path, 
 
         run = controller.deploy().succeeded()
 
-        print(run.output[run.output.rindex("\nHOST ") :])
+        print(run.summary)
         assert (float(run.row("h1")["acceptance"]) > 2, "could not be rehearsed" in run.output) == (True, False)
         for name in ("h2", "h1"):
             lab.reboot(name)

@@ -74,7 +74,7 @@ def test_from_sglang_with_a_mixed_drafter_and_back(controller, host, smollm, tra
         dflash_concurrency=4,
     ).succeeded()
 
-    print(run.output[run.output.rindex("\nHOST ") :])
+    print(run.summary)
     # The stand-in answers at once.
     run.says("SLOWER")
     assert float(run.row("gpu1")["acceptance"]) > 2
@@ -136,6 +136,6 @@ def test_a_hybrid_admits_as_many_requests_as_planned(controller, host, smollm, t
     ).succeeded()
 
     measured = host.instance.state().measured_of(host.instance.current().id)
-    print(run.output[run.output.rindex("\nHOST ") :], planned, measured)
+    print(run.summary, planned, measured)
     assert (measured.ran_at_once, measured.cache_blocks) == (planned["at_once"], planned["cache_blocks"])
     run.says(f"It ran only {planned['at_once']} of {USUAL_CONCURRENCY} requests at once")

@@ -57,7 +57,7 @@ def controller(vllm, host, tmp_path):
 
 
 def measured_by(run, host):
-    print(run.output[run.output.rindex("\nHOST ") :])
+    print(run.summary)
     return host.instance.state().measured_of(host.instance.current().id)
 
 

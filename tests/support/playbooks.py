@@ -41,9 +41,14 @@ class Run:
     def changed(self):
         return sum(map(int, re.findall(r"changed=(\d+)", self.output.rpartition("PLAY RECAP")[2])))
 
+    @property
+    def summary(self):
+        """The closing table, and all that follows it."""
+        return self.output[self.output.rindex("\nHOST ") + 1 :]
+
     def row(self, host):
         """Return a host's line of the closing table, by column."""
-        table = self.output[self.output.rindex("\nHOST ") + 1 :].splitlines()
+        table = self.summary.splitlines()
         line = next(line for line in table if line.startswith(f"{host} "))
         return dict(zip(table[0].lower().split(), re.split(r"\s{2,}", line), strict=True))
 
