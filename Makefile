@@ -8,7 +8,8 @@ unexport PYTHONDONTWRITEBYTECODE
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 .PHONY: setup setup-all demo lint bench docs dist lock
-.PHONY: test test-python39 test-torch test-vllm test-ansible test-slow test-slow-engines test-gpu test-all
+.PHONY: test test-python39 test-torch test-vllm test-ansible test-slow test-slow-engines test-gpu
+.PHONY: test-all _stand-ins _engines
 
 setup: .venv/.installed
 
@@ -71,7 +72,14 @@ test-slow-engines: setup-all
 test-gpu: setup-all
 	$(BIN)/pytest -m gpu tests/gpu tests/calibration
 
-test-all: test test-python39 test-torch test-vllm test-ansible test-slow test-slow-engines test-gpu
+# An engine's imports and a fault's timeouts each leave a core idle, so the two kinds run side by side.
+test-all: setup-all
+	@$(MAKE) --no-print-directory --jobs 2 --keep-going _stand-ins _engines
+
+_stand-ins: SUITES := test test-python39 test-ansible test-slow
+_engines: SUITES := test-torch test-vllm test-slow-engines test-gpu
+_stand-ins _engines:
+	@MAKEFLAGS= bash -o pipefail -c '$(MAKE) --no-print-directory --keep-going $(SUITES) 2>&1 | sed -u "s/^/$(@:_%=%): /"'
 
 bench: setup-all
 	$(BIN)/python -m benchmarks $(PARTS)
