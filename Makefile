@@ -59,7 +59,7 @@ ANSIBLE ?= ansible-core==2.19.4
 test-ansible: setup
 	$(BIN)/uv venv --quiet --clear --python $(PYTHON) build/ansible
 	$(BIN)/uv pip install --quiet --python build/ansible --editable '.[dev]' '$(ANSIBLE)'
-	build/ansible/bin/ansible --version | head -n 1
+	build/ansible/bin/ansible --version | sed -n 1p
 	PATH=$(CURDIR)/build/ansible/bin:$$PATH pytest $(WORKERS) -m '$(QUICK)' tests/unit tests/playbooks tests/hosts
 
 test-slow: setup
