@@ -39,7 +39,9 @@ def operator_of(host):
         try:
             yield operator
         finally:
-            kill_tree(operator.processes())
+            # A loop can fork once more before it dies.
+            while left := operator.processes():
+                kill_tree(left)
 
 
 class Operator:
