@@ -167,8 +167,12 @@ def all_processes() -> list[Process]:
 
 
 def with_descendants(roots: Iterable[Process]) -> set[Process]:
-    everything = all_processes()
-    tree = set(roots).intersection(everything)
+    return _descend(roots, all_processes())
+
+
+def _descend(roots: Iterable[Process], everything: list[Process]) -> set[Process]:
+    roots = set(roots)
+    tree = {process for process in everything if process in roots}
     while True:
         pids = {process.pid for process in tree}
         children = {process for process in everything if process.parent in pids} - tree
@@ -177,29 +181,56 @@ def with_descendants(roots: Iterable[Process]) -> set[Process]:
         tree |= children
 
 
+def _groups_and_sessions(processes: Iterable[Process]) -> set[int]:
+    # 0 stands for any that is outside our pid namespace.
+    return {number for process in processes for number in (process.group, process.session) if number}
+
+
+class _DyingTree:
+    """A process can fork and die between two scans, and then its child has no parent to be found by.
+
+    That child is still in its parent's process group or session. So one that held only the tree counts as the tree's.
+    """
+
+    def __init__(self, roots: Iterable[Process]) -> None:
+        self.members = set(roots)
+        self._ours_alone: set[int] = set()
+
+    def scan(self) -> None:
+        everything = all_processes()
+        orphans = [each for each in everything if self._ours_alone & {each.group, each.session}]
+        before, self.members = self.members, _descend([*self.members, *orphans], everything)
+        # A scan can miss both a dying parent and its last child, so a group that seems empty is kept for one more.
+        ours = _groups_and_sessions([*before, *self.members])
+        self._ours_alone = ours - _groups_and_sessions(set(everything) - self.members)
+
+    def kill(self) -> None:
+        def gone() -> bool:
+            self.scan()
+            if not self.members and self._ours_alone:
+                self.scan()
+            for process in self.members:
+                process.signal(signal.SIGKILL)
+            return not self.members
+
+        if not wait_until(gone, _KILL_TIMEOUT, interval=0.02):
+            stuck = ", ".join(map(str, self.members))
+            raise DeployError(f"{stuck} outlived SIGKILL by {_KILL_TIMEOUT} s. Look for a GPU fault in dmesg.")
+
+
 def kill_tree(processes: Iterable[Process]) -> None:
-    tree = set(processes)
-
-    def gone() -> bool:
-        tree.update(with_descendants(tree))
-        living = [process for process in tree if process.alive()]
-        for process in living:
-            process.signal(signal.SIGKILL)
-        return not living
-
-    if not wait_until(gone, _KILL_TIMEOUT, interval=0.02):
-        stuck = ", ".join(str(process) for process in tree if process.alive())
-        raise DeployError(f"{stuck} outlived SIGKILL by {_KILL_TIMEOUT} s. Look for a GPU fault in dmesg.")
+    _DyingTree(processes).kill()
 
 
 def end_tree(leader: Process, grace: float, others: Iterable[Process] = ()) -> None:
     """Ask the leader to stop, then kill whatever is left of its tree: an orphan would keep the GPUs."""
-    tree = with_descendants([leader, *others])
+    tree = _DyingTree([leader, *others])
+    tree.scan()
     leader.signal(signal.SIGTERM)
 
     def leader_gone() -> bool:
-        tree.update(with_descendants(tree))
+        tree.scan()
         return not leader.alive()
 
     wait_until(leader_gone, grace, interval=0.05)
-    kill_tree(tree)
+    tree.kill()

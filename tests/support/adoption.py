@@ -39,9 +39,7 @@ def operator_of(host):
         try:
             yield operator
         finally:
-            # A loop can fork once more before it dies.
-            while left := operator.processes():
-                kill_tree(left)
+            kill_tree(operator.processes())
 
 
 class Operator:
