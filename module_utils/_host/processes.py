@@ -181,40 +181,45 @@ def _descend(roots: Iterable[Process], everything: list[Process]) -> set[Process
         tree |= children
 
 
-def _groups_and_sessions(processes: Iterable[Process]) -> set[int]:
-    # 0 stands for any that is outside our pid namespace.
-    return {number for process in processes for number in (process.group, process.session) if number}
+def _job_ids(*processes: Process) -> set[tuple[str, int]]:
+    """Return their process groups and sessions. 0 stands for any that is outside our pid namespace."""
+    ids = {("group", each.group) for each in processes} | {("session", each.session) for each in processes}
+    return ids - {("group", 0), ("session", 0)}
 
 
 class _DyingTree:
     """A process can fork and die between two scans, and then its child has no parent to be found by.
 
-    That child is still in its parent's process group or session. So one that held only the tree counts as the tree's.
+    The child is still in its parent's process group or session. So whatever appears in a group or session that has
+    held only the tree belongs to the tree.
     """
 
     def __init__(self, roots: Iterable[Process]) -> None:
-        self.members = set(roots)
-        self._ours_alone: set[int] = set()
+        self._known = set(roots)
+        self._living: set[Process] = set()
+        self._exclusive_ids: set[tuple[str, int]] = set()
+        self._shared_ids: set[tuple[str, int]] = set()
 
     def scan(self) -> None:
         everything = all_processes()
-        orphans = [each for each in everything if self._ours_alone & {each.group, each.session}]
-        before, self.members = self.members, _descend([*self.members, *orphans], everything)
-        # A scan can miss both a dying parent and its last child, so a group that seems empty is kept for one more.
-        ours = _groups_and_sessions([*before, *self.members])
-        self._ours_alone = ours - _groups_and_sessions(set(everything) - self.members)
+        self._known.update(each for each in everything if self._exclusive_ids & _job_ids(each))
+        before, self._living = self._living, _descend(self._known, everything)
+        self._known |= self._living
+        # A scan can miss both a dying parent and its last child. So an id stays shared, and stays ours for one more.
+        self._shared_ids |= _job_ids(*set(everything) - self._living)
+        self._exclusive_ids = _job_ids(*before, *self._living) - self._shared_ids
 
     def kill(self) -> None:
         def gone() -> bool:
             self.scan()
-            if not self.members and self._ours_alone:
+            if self._exclusive_ids and not self._living:
                 self.scan()
-            for process in self.members:
+            for process in self._living:
                 process.signal(signal.SIGKILL)
-            return not self.members
+            return not self._living
 
         if not wait_until(gone, _KILL_TIMEOUT, interval=0.02):
-            stuck = ", ".join(map(str, self.members))
+            stuck = ", ".join(map(str, self._living))
             raise DeployError(f"{stuck} outlived SIGKILL by {_KILL_TIMEOUT} s. Look for a GPU fault in dmesg.")
 
 

@@ -39,7 +39,9 @@ def operator_of(host):
         try:
             yield operator
         finally:
-            kill_tree(operator.processes())
+            # A late child with a session of its own, such as a tmux pane, is found only by its network.
+            while left := operator.processes():
+                kill_tree(left)
 
 
 class Operator:
