@@ -19,7 +19,8 @@ from tests.support.lab_hosts import PORT
 SGLANG = ["/usr/bin/python3", "-m", "sglang.launch_server", "--model-path", "/srv/target", "--host", "0.0.0.0"]
 INSTANCE = "/opt/dflash/instances/default"
 _OPERATORS_FILES = "find /srv /etc/systemd/system/sglang.service /etc/shop -type f -exec sha256sum {} + | sort"
-ENGINE_PROCESSES = "ps -eo args | grep -E 'sglang[.]launch_server|vllm[ ]serve|^sglang::|^VLLM::'"
+# A rehearsal may outlive its controller. It is no server, but its source, which is in its command, quotes `vllm serve`.
+ENGINE_PROCESSES = "ps -eo args | grep -E 'sglang[.]launch_server|vllm[ ]serve( |$)|^sglang::|^VLLM::'"
 
 # An rsync that can be held after 100 kB, and that damages what it has received, as often as a test has ordered.
 _RSYNC = f"""#!/usr/bin/python3
