@@ -102,12 +102,22 @@ def _put_in_place(sent: Path, place: Path, check_mode: bool) -> Uv:
     """A plan leaves nothing under dflash_root. It runs uv where it arrived, or from memory if that is noexec."""
     if not check_mode:
         write_atomically(place, sent.read_bytes(), 0o755)
-    elif os.access(sent, os.X_OK) or not hasattr(os, "memfd_create"):
+    elif os.access(sent, os.X_OK):
         place = sent
     else:
-        place = Path(f"/proc/{os.getpid()}/fd/{os.memfd_create('uv')}")
+        place = _file_in_memory("uv")
         place.write_bytes(sent.read_bytes())
     return Uv(place)
+
+
+def _file_in_memory(name: str) -> Path:
+    # conda's Python has no os.memfd_create. Some builds have no ctypes, which nothing else here needs.
+    import ctypes
+
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), 0)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), f"memfd:{name}")
+    return Path(f"/proc/{os.getpid()}/fd/{descriptor}")
 
 
 def install_from_wheels(settings: Settings, delivery: Delivery, check_mode: bool) -> Receipt:

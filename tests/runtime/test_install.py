@@ -113,7 +113,9 @@ def test_a_private_index_is_asked_once_and_a_plan_changes_nothing(runtime, index
     assert index.requests == []
 
 
-def test_a_plan_can_run_uv_from_a_folder_that_is_noexec(runtime, tmp_path):
+def test_a_plan_can_run_uv_from_a_folder_that_is_noexec(runtime, tmp_path, monkeypatch):
+    # As on conda's Python.
+    monkeypatch.delattr(os, "memfd_create", raising=False)
     sent = shutil.copyfile(find_uv_bin(), tmp_path / "uv")
     assert provide_managed(runtime, "", str(sent), check_mode=True).msg.startswith("Would install")
 
