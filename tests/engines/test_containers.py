@@ -9,7 +9,7 @@ from tests.support import engines, training
 from tests.support.containers import IMAGE, ContainerHost, container_lab
 from tests.support.gpus import STANDINS
 from tests.support.scene import SGLANG
-from tests.support.tiny import BEYOND_IT, START_TIMEOUT, random_drafter, shares, tiny_controller
+from tests.support.tiny import BEYOND_IT, START_TIMEOUT, random_drafter, shares, tiny_controller, vllm_folders
 
 pytestmark = [pytest.mark.vllm, pytest.mark.hosts, pytest.mark.slow]
 
@@ -21,7 +21,7 @@ def serve(runtime, drafter, tmp_path):
 
         def boot(runs):
             lab.up(1, [STANDINS, *shares(runtime)])
-            host = ContainerHost(lab, runs, shares(runtime)[:2])
+            host = ContainerHost(lab, runs, vllm_folders(runtime))
             host.add_image(entry_point=[runtime.command, "serve"])
             # Its files are links to the hub cache, which the operator's arguments do not mount.
             host.sh(f"ln -s {assets.target_model()} /srv/target")

@@ -1,6 +1,5 @@
 """What the tests of real vLLM on lab hosts share: the demo's target and drafter, and the settings for them."""
 
-import sys
 from pathlib import Path
 
 from dflash_deploy._demo import assets
@@ -10,10 +9,25 @@ from tests.support.models import drafter_shapes, write_weights
 START_TIMEOUT = 600
 # A stand-in can do what a model of 135M parameters cannot.
 BEYOND_IT = ["tool_calls", "required_tool_calls", "json_schema", "images", "reasoning"]
+_LABS_PYTHON = Path("/usr/bin/python3.11")
+
+
+def vllm_folders(runtime):
+    """Return what a lab host, or a container on it, must borrow to run this vLLM."""
+    python = runtime.python.resolve()
+    # Sharing this machine's /usr would hide the host's own.
+    if python == _LABS_PYTHON:
+        return [runtime.folder]
+    if python.parent == _LABS_PYTHON.parent:
+        raise RuntimeError(
+            f"Lab hosts have no {python}. Remove .venv and {runtime.folder}, and run make again with "
+            "PYTHON set to one that has a folder of its own, such as conda's or uv's."
+        )
+    return [runtime.folder, python.parents[1]]
 
 
 def shares(runtime):
-    return [runtime.folder, Path(sys.base_prefix), assets.target_model().parents[1]]
+    return [*vllm_folders(runtime), assets.target_model().parents[1]]
 
 
 def tiny_controller(lab, folder, drafter, **settings):
