@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
 import shutil
 from collections.abc import Mapping
@@ -111,9 +112,7 @@ def _put_in_place(sent: Path, place: Path, check_mode: bool) -> Uv:
 
 
 def _file_in_memory(name: str) -> Path:
-    # conda's Python has no os.memfd_create. Some builds have no ctypes, which nothing else here needs.
-    import ctypes
-
+    # conda's Python has no os.memfd_create.
     descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), 0)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()), f"memfd:{name}")
