@@ -87,6 +87,9 @@ class Engine:
             return self._generate(path == "/v1/chat/completions", request)
 
     def _generate(self, chat, request):
+        if self.worker.returncode is not None and faults.active("die-under-load"):
+            # Never answered: a stream of answers would put off the exit until the load had ended.
+            threading.Event().wait()
         parts = [part for turn in request["messages"] for part in _parts(turn)] if chat else _parts(request, "prompt")
         prompt = " ".join(part.get("text", "") for part in parts)
         images = sum(part["type"] == "image_url" for part in parts)
